@@ -1,0 +1,1 @@
+"""Questions from benchmarks and from users' tables."""

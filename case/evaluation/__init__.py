@@ -1,0 +1,1 @@
+"""Faithfulness by intervention."""

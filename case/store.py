@@ -1,0 +1,116 @@
+"""Writing results so that a crash, a second run or a changed flag loses nothing."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from case.records import CaseError
+
+FORMAT = 1
+SETTINGS = "settings.json"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(data)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def check_format(path: Path, record: Mapping[str, Any]) -> None:
+    if record.get("format") != FORMAT:
+        raise CaseError(f"{path} has format {record.get('format')!r}; this CASE reads format {FORMAT}. Upgrade CASE.")
+
+
+@contextmanager
+def locked(lock_path: Path, name: Path) -> Iterator[None]:
+    """Keep other runs from writing `name`. The system frees the lock when its holder dies."""
+    from filelock import FileLock, Timeout
+
+    lock_path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(lock_path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise CaseError(f"Another run is writing {name}. Wait for it, or choose another path.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def check_same_settings(name: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """Refuse to reuse or replace `name` if it was made another way, and say what differs."""
+    wanted = json.loads(json.dumps(wanted))
+    differences = [
+        f"  {key}: was {stored.get(key)!r}, now {wanted.get(key)!r}"
+        for key in {**stored, **wanted}
+        if stored.get(key) != wanted.get(key)
+    ]
+    if differences:
+        cure = "Choose another path, or pass --overwrite to replace it."
+        raise CaseError("\n".join([f"{name} was made with other settings:", *differences, cure]))
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    path = folder / SETTINGS
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise CaseError(f"{path} is damaged ({error}). Make {folder} again, with --overwrite.") from None
+    check_format(path, record)
+    return record
+
+
+def claim(folder: Path, settings: Mapping[str, Any], outputs: Sequence[str], overwrite: bool) -> None:
+    """Make `folder` this run's own. `outputs` names what such a run writes there; nothing else is ever removed."""
+    present = [folder / name for name in outputs if (folder / name).exists()]
+    if present and not overwrite:
+        if not (folder / SETTINGS).exists():
+            raise CaseError(f"{present[0]} was not made by CASE. Choose another folder, or pass --overwrite.")
+        check_same_settings(folder, read_settings(folder), {"format": FORMAT, **settings})
+        return
+    if (folder / SETTINGS).exists() and not overwrite and read_settings(folder).get("stage") != settings["stage"]:
+        raise CaseError(f"{folder} belongs to another script. Choose another folder.")
+    for path in present:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    write_json(folder / SETTINGS, {"format": FORMAT, **settings})
+
+
+class Journal:
+    """Finished pieces of work, appended as they come: one JSON Lines file for each process, read back as one."""
+
+    def __init__(self, folder: Path, writer: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self.path = folder / f"{writer}.jsonl"
+        if self.path.exists():  # a killed run may have left half a line
+            os.truncate(self.path, self.path.read_bytes().rfind(b"\n") + 1)
+
+    def add(self, key: str, value: object) -> None:
+        with self.path.open("a") as file:
+            file.write(json.dumps([key, value]) + "\n")
+
+    def read(self) -> dict[str, Any]:
+        whole_lines = (line for path in self.folder.glob("*.jsonl") for line in path.read_bytes().split(b"\n")[:-1])
+        return dict(map(json.loads, whole_lines))

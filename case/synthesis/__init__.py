@@ -1,0 +1,1 @@
+"""Chains, counterfactuals and hints for a set of questions."""
