@@ -1,0 +1,64 @@
+"""The splits of one set of questions, each read when it is first asked for."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+from case.records import CaseError, Question
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split as its source has it: where it lies, in words, and how to read it."""
+
+    origin: str
+    read: Callable[[], list[Question]]
+
+
+class Dataset:
+    def __init__(self, name: str, parts: Callable[[], Mapping[str, Part]], limit: int | None = None) -> None:
+        self.name = name
+        self._parts = cache(parts)
+        self._limit = limit
+        self._read: dict[Part, list[Question]] = {}
+        self._chosen: dict[tuple[str, int | None], list[Question]] = {}
+
+    def has(self, split: str) -> bool:
+        return self._part(split) is not None
+
+    def split(self, split: str, whole: bool = False) -> list[Question]:
+        """The questions of "train", "validation" or "test", in the source's order. `whole` lifts the limit."""
+        key = (split, None if whole else self._limit)
+        if key not in self._chosen:
+            self._chosen[key] = self._choose(*key)
+        return list(self._chosen[key])
+
+    def _part(self, split: str) -> Part | None:
+        parts = self._parts()
+        return parts.get(split) or (parts.get("validation") if split == "test" else None)
+
+    def _choose(self, split: str, limit: int | None) -> list[Question]:
+        part = self._part(split)
+        if part is None:
+            present = "; ".join(f"{name} from {part.origin}" for name, part in self._parts().items())
+            raise CaseError(
+                f"{self.name} has no {split} split, only {present}. Use another split, or add {split} questions: "
+                f"a file with '{split}' in its name in a folder, or rows marked {split} in a table's split column."
+            )
+        if part not in self._read:
+            self._read[part] = part.read()
+        every = self._read[part]
+        if not every:
+            raise CaseError(f"The {split} split of {self.name} is empty. Add questions to {part.origin}.")
+        chosen = every if limit is None else _sample(every, limit)
+        count = f"{len(chosen)} of {len(every)}" if len(chosen) < len(every) else len(every)
+        note = "" if split in self._parts() else ", as there is no test split"
+        print(f"{self.name}: {count} {split} questions from {part.origin}{note}")
+        return [question if question.split == split else replace(question, split=split) for question in chosen]
+
+
+def _sample(questions: list[Question], size: int) -> list[Question]:
+    """The questions with the lowest hashes, so that a smaller sample lies within a larger one."""
+    ranked = sorted(questions, key=lambda question: (question.content_key, question.id))
+    kept = {question.id for question in ranked[:size]}
+    return [question for question in questions if question.id in kept]
