@@ -78,6 +78,8 @@ class Output:
     def ask(self, teacher: Teacher, targets: Mapping[Question, int]) -> Outcomes:
         """A chain for each target. The file's own rows stand, even if the cache of replies is gone."""
         known = self.earlier.join(targets)[0] if self.earlier else {}
+        if known:
+            print(f"{self.path} already has {len(known):,} of these {len(targets):,} chains.")
         outcomes = {**known, **teacher.argue({q: target for q, target in targets.items() if q not in known})}
         versions = sorted(teacher.versions.union(self.earlier.meta["versions"] if self.earlier else ()))
         self.meta |= {"teacher": teacher.settings, "versions": versions}
