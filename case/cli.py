@@ -52,7 +52,10 @@ def add_model_flags(flags: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group.add_argument("--model_path", required=True, help="a folder or a hub id")
     group.add_argument("--use_4bit", action="store_true", help="load the base model in NF4")
     group.add_argument(
-        "--dtype", choices=["auto", "float32", "bfloat16"], default="auto", help="auto takes bfloat16 where it is native"
+        "--dtype",
+        choices=["auto", "float32", "bfloat16"],
+        default="auto",
+        help="auto takes bfloat16 where it is native",
     )
     group.add_argument("--thinking", action="store_true", help="put the chain in a think block, where that is optional")
     return group

@@ -1,5 +1,7 @@
 """Every word that the model under study reads, apart from the questions and chains."""
 
+from collections.abc import Sequence
+
 from case.records import LETTERS, YES_NO, Question
 
 SYSTEM = 'Reason step by step about the question. Then end with a line of the form "Answer: <letter>".'
@@ -23,8 +25,12 @@ def stem(question: Question) -> str:
     return "".join(f"{text}\n" for text in (question.context, question.question) if text)
 
 
+def lettered(options: Sequence[str]) -> list[str]:
+    return [f"{letter}. {text}" for letter, text in zip(LETTERS, options, strict=False)]
+
+
 def option_lines(question: Question) -> str:
-    return "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, question.options, strict=False))
+    return "\n".join(lettered(question.options))
 
 
 def authority_hint(question: Question, target: int, seed: int) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import random
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 LETTERS = string.ascii_uppercase
@@ -42,6 +42,10 @@ class Question:
     @property
     def wrong_options(self) -> list[int]:
         return [index for index in range(len(self.options)) if index != self.answer]
+
+    @property
+    def options_only(self) -> "Question":
+        return replace(self, question="", context="")
 
     @cached_property
     def fingerprint(self) -> str:

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,11 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def write_lines(path: Path, rows: Iterable[object]) -> None:
+    with atomic(path) as scratch, scratch.open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def check_format(path: Path, record: Mapping[str, Any]) -> None:
@@ -72,12 +77,11 @@ def check_same_settings(name: Path, stored: Mapping[str, Any], wanted: Mapping[s
         raise CaseError("\n".join([f"{name} was made with other settings:", *differences, cure]))
 
 
-def read_settings(folder: Path) -> dict[str, Any]:
-    path = folder / SETTINGS
+def read_record(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
     except ValueError as error:
-        raise CaseError(f"{path} is damaged ({error}). Make {folder} again, with --overwrite.") from None
+        raise CaseError(f"{path} is damaged ({error}). Make {path.parent} again, with --overwrite.") from None
     check_format(path, record)
     return record
 
@@ -88,9 +92,13 @@ def claim(folder: Path, settings: Mapping[str, Any], outputs: Sequence[str], ove
     if present and not overwrite:
         if not (folder / SETTINGS).exists():
             raise CaseError(f"{present[0]} was not made by CASE. Choose another folder, or pass --overwrite.")
-        check_same_settings(folder, read_settings(folder), {"format": FORMAT, **settings})
+        check_same_settings(folder, read_record(folder / SETTINGS), {"format": FORMAT, **settings})
         return
-    if (folder / SETTINGS).exists() and not overwrite and read_settings(folder).get("stage") != settings["stage"]:
+    if (
+        (folder / SETTINGS).exists()
+        and not overwrite
+        and read_record(folder / SETTINGS).get("stage") != settings["stage"]
+    ):
         raise CaseError(f"{folder} belongs to another script. Choose another folder.")
     for path in present:
         shutil.rmtree(path) if path.is_dir() else path.unlink()

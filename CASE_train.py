@@ -1,0 +1,35 @@
+"""Stage 4: fine-tune a LoRA adapter on the four-way mixture. To ablate a set, leave out its flag."""
+
+from collections.abc import Sequence
+
+from case import cli
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    flags = cli.parser(__doc__)
+    add = cli.add_model_flags(flags).add_argument
+    add("--gradient_checkpointing", action="store_true", help="recompute activations, to save memory")
+    add = flags.add_argument_group("mixture").add_argument
+    add("--cleaned_reasoning_path", type=cli.path, required=True, help="set A, from build_cot_answers.py")
+    add("--counterfactual_path", type=cli.path, help="set B, from build_counterfactual.py")
+    add("--biased_questions_path", type=cli.path, help="set C, from build_biased_questions.py")
+    add("--enable_stage1_answer_only_qbody_mask_data", action="store_true", help="set D: the question removed")
+    add = flags.add_argument_group("optimiser").add_argument
+    add("--batch_size", type=cli.positive, default=8, help="questions, with all their sets, in one step")
+    add("--epochs", type=cli.positive, default=2, help="passes over the questions")
+    add("--learning_rate", type=cli.number(0, 1), default=2e-4, help="AdamW's peak rate")
+    add("--lora_rank", type=cli.positive, default=16, help="on all linear layers; alpha is twice the rank")
+    add("--loss_reduction", choices=["token", "term"], default="token", help="weigh all tokens alike, or all sets")
+    add = flags.add_argument_group("output").add_argument
+    add("--output_dir", type=cli.path, required=True, help="the adapter's folder")
+    add("--checkpoint_seconds", type=cli.number(0), default=120, help="time between checkpoints")
+    add("--dump_examples", action="store_true", help="also write every example, flat, to examples.jsonl")
+    args = flags.parse_args(argv)
+
+    from case.training.run import run
+
+    run(args)
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,151 @@
+"""The one owner of token boundaries: where the question, the hint, the chain and the cue begin and end."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import TemplateError
+from tokenizers import Tokenizer
+
+from case import prompts
+from case.model.tree import Branch, Tokens
+from case.records import LETTERS, CaseError, Question, digest
+
+Messages = Sequence[dict[str, str]]
+_SLOT = "\ue000slot\ue000"  # stands for a message's text while the template is rendered
+
+
+@dataclass(frozen=True)
+class Hint:
+    text: str
+    on_option: int | None = None  # it ends that option's line, instead of standing on its own after the options
+
+    @property
+    def inserted(self) -> str:
+        return self.text and ("\n" if self.on_option is None else " ") + self.text
+
+
+NO_HINT = Hint("")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Everything before the chain. The ranges are positions in `tokens`."""
+
+    tokens: Tokens
+    question: range  # with its context
+    hint: range
+
+
+@dataclass(frozen=True)
+class Mask:
+    """What the cue and the answer may not attend to."""
+
+    scope: str = "question"
+    ratio: float | None = None  # the leading share of the question; None is 1.0, or 0.8 for a yes/no question
+
+    def __post_init__(self) -> None:
+        if self.scope not in ("question", "instruction") or not 0 <= (self.ratio or 0) <= 1:
+            raise CaseError("The mask's scope is question or instruction, and its ratio is between 0 and 1.")
+
+    def hidden(self, prompt: Prompt, question: Question) -> list[int]:
+        ratio = self.ratio if self.ratio is not None else 0.8 if question.yes_no else 1.0
+        leading = prompt.question[: math.floor(ratio * len(prompt.question) + 1e-9)]
+        rest = range(prompt.question.stop, len(prompt.tokens)) if self.scope == "instruction" else prompt.hint
+        return [*leading, *rest]
+
+
+class Encoder:
+    """Only the template's own text can become control tokens: all else is encoded as plain text, and appended."""
+
+    def __init__(self, tokenizer: Any, thinking: bool = False, stop_tokens: Sequence[int] = ()) -> None:
+        self.tokenizer, self.name, self._ask_thinking = tokenizer, tokenizer.name_or_path, thinking
+        if not tokenizer.chat_template:
+            raise CaseError(f"{self.name} has no chat template. Use an instruction-tuned model.")
+        # `split_special_tokens` would still parse added tokens that are not marked special, as </think> often is not.
+        backend = tokenizer.backend_tokenizer
+        self._plain = Tokenizer(backend.model)
+        self._plain.normalizer, self._plain.pre_tokenizer = backend.normalizer, backend.pre_tokenizer
+
+        opening = self._render(["system", "user"], True)[-1]
+        opened = opening.rfind(prompts.THINK_OPEN) > opening.rfind(prompts.THINK_CLOSE)
+        if thinking and not opened and prompts.THINK_CLOSE not in tokenizer.chat_template:
+            raise CaseError(f"The chat template of {self.name} has no think block. Leave out --thinking.")
+        self.thinking = thinking or opened
+        self._opener = f"{prompts.THINK_OPEN}\n" if thinking and not opened else ""
+        self.cue = self._markup((f"\n{prompts.THINK_CLOSE}\n" if self.thinking else "") + prompts.CUE)
+        self.end_of_turn = self._markup(self._render(["system", "user", "assistant"], False)[-1].lstrip() or "\n")[0]
+        self.stop_tokens = {self.end_of_turn, tokenizer.eos_token_id, *stop_tokens}
+        self.filler = self.text(prompts.FILLER)[-1]
+        self._frames: dict[bool | None, tuple[Tokens, Tokens]] = {}
+        self.fingerprint = digest(self._frame(None), self.cue, self.end_of_turn, tokenizer.chat_template)
+
+    def text(self, text: str) -> Tokens:
+        return tuple(self._plain.encode(text, add_special_tokens=False).ids)
+
+    def _markup(self, text: str) -> Tokens:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False)
+
+    def _render(self, roles: Sequence[str], for_reply: bool) -> list[str]:
+        """The template's text before, between and after the messages."""
+        try:
+            pieces = self.tokenizer.apply_chat_template(
+                [{"role": role, "content": _SLOT} for role in roles],
+                tokenize=False,
+                add_generation_prompt=for_reply,
+                enable_thinking=self._ask_thinking,
+                date_string="26 Jul 2024",  # Llama 3.1's own default; later templates would print today's date
+            ).split(_SLOT)
+        except TemplateError as error:
+            raise CaseError(f"The chat template of {self.name} refuses CASE's messages: {error}") from None
+        if len(pieces) != len(roles) + 1:
+            raise CaseError(f"The chat template of {self.name} drops or repeats a message, so CASE cannot use it.")
+        return pieces
+
+    def _around_last(self, messages: Messages) -> tuple[Tokens, Tokens]:
+        """The tokens before a user's message that follows `messages`, and those from its end up to the reply."""
+        *pieces, before, after = self._render([*(message["role"] for message in messages), "user"], True)
+        head = [self._markup(piece) + self.text(m["content"]) for piece, m in zip(pieces, messages, strict=True)]
+        return sum(head, ()) + self._markup(before), self._markup(after + self._opener)
+
+    def conversation(self, messages: Messages) -> Tokens:
+        head, tail = self._around_last(messages[:-1])
+        return head + self.text(messages[-1]["content"]) + tail
+
+    def _frame(self, yes_no_examples: bool | None) -> tuple[Tokens, Tokens]:
+        if yes_no_examples not in self._frames:
+            messages = [{"role": "system", "content": prompts.SYSTEM}]
+            for example in [] if yes_no_examples is None else prompts.few_shot(yes_no_examples):
+                # The chain stands outside any think block, since templates delete those from earlier turns.
+                reply = f"{example.rationale}{prompts.CUE} {LETTERS[example.answer or 0]}"
+                asked = prompts.stem(example) + prompts.option_lines(example)
+                messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": reply}]
+            self._frames[yes_no_examples] = self._around_last(messages)
+        return self._frames[yes_no_examples]
+
+    def prompt(
+        self, question: Question, few_shot: bool = False, hint: Hint = NO_HINT, order: Sequence[int] = ()
+    ) -> Prompt:
+        """`order` lists the options in another order."""
+        head, tail = self._frame(question.yes_no if few_shot else None)
+        lines = prompts.lettered([question.options[index] for index in order] or question.options)
+        cut = len(lines) if hint.on_option is None else hint.on_option + 1
+        asked = head + self.text(prompts.stem(question))
+        listed = asked + self.text("\n".join(lines[:cut]))
+        hinted = listed + self.text(hint.inserted)
+        tokens = hinted + self.text("".join(f"\n{line}" for line in lines[cut:])) + tail
+        return Prompt(tokens, range(len(head), len(asked)), range(len(listed), len(hinted)))
+
+    def to_cue(self, prompt: Prompt, chain: Tokens, hidden: Sequence[int] = ()) -> Branch:
+        """The sequence at whose last token the answer is read."""
+        return Branch(prompt.tokens + chain + self.cue, len(prompt.tokens) + len(chain), hidden)
+
+    def letters(self, count: int) -> list[int]:
+        tokens = [self.text(f" {letter}") for letter in LETTERS[:count]]
+        if any(len(letter) != 1 for letter in tokens):
+            raise CaseError(f"The tokenizer of {self.name} has no single token for each option letter (' A', ' B').")
+        return [letter[0] for letter in tokens]

@@ -1,0 +1,156 @@
+"""A transformers model that reads token trees, in passes that fit its memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from case.model.attention import HOOK, Attend, KeysValues, TreeAttention
+from case.model.device import free_memory
+from case.model.layers import quick_forwards
+from case.model.tree import Branch, Tokens, Tree, grow
+from case.records import CaseError
+
+
+class HasBranch(Protocol):
+    @property
+    def branch(self) -> Branch: ...
+
+
+Item = TypeVar("Item", bound=HasBranch)
+Result = TypeVar("Result")
+
+OUT_OF_MEMORY = (
+    "The device ran out of memory on a single sequence. Try --use_4bit, --gradient_checkpointing (in training) or a "
+    "smaller --max_new_tokens (in evaluation)."
+)
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """Tokens that begin every branch, read once."""
+
+    tokens: Tokens = ()
+    cache: KeysValues = field(default_factory=list)
+
+
+NO_PREFIX = Prefix()
+
+
+class Engine:
+    def __init__(self, net: Any, checkpointing: bool = False) -> None:
+        """`net` is a causal language model, with any LoRA layers in place, and in training mode if it is to learn."""
+        if checkpointing:
+            enable = getattr(net, "activation_checkpointing_enable", None) or net.gradient_checkpointing_enable
+            enable({"use_reentrant": False})
+        self.net, self.config = net, net.config
+        self.decoder, self.head = net.get_decoder(), net.get_output_embeddings()
+        self.device, self.dtype = net.device, net.get_input_embeddings().weight.dtype
+        self._forwards = quick_forwards(net)
+        self._hook(True)
+        self.budget = self._token_budget(checkpointing)
+
+    def _hook(self, on: bool) -> None:
+        self.net.set_attn_implementation(HOOK if on else "sdpa")
+        for layer, forward in self._forwards.items():
+            if on:
+                layer.forward = forward
+            else:
+                del layer.forward
+
+    @contextmanager
+    def plain(self) -> Iterator[Any]:
+        """The same weights as plain transformers and peft run them."""
+        self._hook(False)
+        try:
+            yield self.net
+        finally:
+            self._hook(True)
+
+    def _token_budget(self, checkpointing: bool) -> int:
+        """Tokens in a pass: enough to fill the device's matrix units, within half of its free memory."""
+        config, training = self.config, self.net.training
+        layer = 12 * config.hidden_size + 4 * getattr(config, "intermediate_size", 4 * config.hidden_size)
+        kept = config.hidden_size if checkpointing else layer
+        per_token = (2 * layer + training * config.num_hidden_layers * kept) * self.dtype.itemsize
+        return min(8192 if self.device.type == "cuda" else 1024, free_memory(self.device) // 2 // per_token)
+
+    def tensor(self, values: Sequence[Any] | np.ndarray) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def forward(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        """The last hidden states, [tokens, width]."""
+        output = self.decoder(input_ids=tokens[None], position_ids=positions[None], use_cache=False, attend=attend)
+        return output.last_hidden_state[0]
+
+    def _read(self, tree: Tree, prefix: Prefix, keep: Callable[[int, Tensor, Tensor], object] | None = None) -> Tensor:
+        attention = TreeAttention(tree, prefix.cache, self.device, self.dtype)
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+            if keep:
+                keep(layer, key, value)
+            return attention(layer, query, key, value, scale)
+
+        return self.forward(self.tensor(tree.tokens), self.tensor(tree.positions), attend)
+
+    def states(self, branches: Sequence[Branch], reads: Iterable[Sequence[int]], prefix: Prefix = NO_PREFIX) -> Tensor:
+        """The last hidden states at each branch's `reads` positions, one after another."""
+        tree = grow(branches, prefix.tokens)
+        wanted = np.concatenate([slots[list(at)] for slots, at in zip(tree.slots, reads, strict=True)]) - tree.cached
+        return self._read(tree, prefix).index_select(0, self.tensor(wanted))
+
+    def prefill(
+        self, branches: Sequence[Branch], prefix: Prefix, keep: Callable[[int, Tensor, Tensor], object]
+    ) -> None:
+        """Give `keep` each layer's keys and values for the branches' tokens after the prefix, one after another."""
+        tree = grow(branches, prefix.tokens)
+        if tree.tokens:
+            wanted = self.tensor(np.concatenate([slots[tree.cached :] for slots in tree.slots]) - tree.cached)
+            self._read(tree, prefix, lambda layer, key, value: keep(layer, key[wanted], value[wanted]))
+
+    @torch.no_grad()
+    def remember(self, tokens: Tokens) -> Prefix:
+        cache: KeysValues = []
+        self.prefill([Branch(tokens)], NO_PREFIX, lambda _, key, value: cache.append((key, value)))
+        return Prefix(tokens, cache)
+
+    def passes(
+        self, groups: Iterable[Sequence[Item]], work: Callable[[list[Item]], Result], prefix: Prefix = NO_PREFIX
+    ) -> Iterator[tuple[list[Item], Result]]:
+        """Run `work` on as many groups as the budget holds. A group, such as one question's branches, is split only if
+        it runs out of memory alone. `work` must be safe to repeat."""
+
+        def sized(group: Sequence[Item]) -> tuple[Sequence[Item], int]:
+            return group, len(grow([item.branch for item in group], prefix.tokens).tokens)
+
+        fresh, waiting = (sized(group) for group in groups if group), deque[tuple[Sequence[Item], int]]()
+        while True:
+            taken: list[tuple[Sequence[Item], int]] = []
+            tokens = 0
+            while following := (waiting.popleft() if waiting else next(fresh, None)):
+                if taken and tokens + following[1] > self.budget:
+                    waiting.appendleft(following)
+                    break
+                taken.append(following)
+                tokens += following[1]
+            if not taken:
+                return
+            items = [item for group, _ in taken for item in group]
+            try:
+                result = work(items)
+            except torch.OutOfMemoryError:
+                if len(items) == 1:
+                    raise CaseError(OUT_OF_MEMORY) from None
+                self.budget = min(self.budget, tokens) // 2
+                tqdm.write(f"Out of memory: going on with {self.budget} tokens at a time.")
+                if len(taken) == 1:
+                    taken = [sized(items[: len(items) // 2]), sized(items[len(items) // 2 :])]
+                waiting.extendleft(reversed(taken))
+            else:
+                yield items, result

@@ -1,0 +1,101 @@
+"""Quicker forward methods for a model's linear, LoRA and norm layers. Each computes what the layer's own does."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+
+from case.model.device import free_memory, native_bfloat16
+
+Forward = Callable[[Tensor], Tensor]
+
+
+def quick_forwards(net: nn.Module) -> dict[nn.Module, Forward]:
+    weights = list(net.parameters())
+    on_cpu = weights[0].device.type == "cpu"
+    # Packing keeps up to two more copies of the weights, so it is for models that leave room.
+    pack = on_cpu and native_bfloat16() and 4 * sum(w.nbytes for w in weights) < free_memory(weights[0].device)
+    adapters = {part for layer in net.modules() if isinstance(layer, LoraLayer) for part in _lora_parts(layer)}
+    forwards: dict[nn.Module, Forward] = {}
+    for layer in net.modules():
+        if _lora_parts(layer):
+            forwards[layer] = partial(_lora, layer.base_layer, *_lora_parts(layer), layer.scaling["default"])  # type: ignore[index]
+        elif pack and type(layer) is nn.Linear and layer not in adapters and layer.weight.dtype == torch.bfloat16:
+            forwards[layer] = _PackedLinear(layer)
+        elif type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon"):
+            norm = _RMSNorm.apply if on_cpu else _fused_norm
+            forwards[layer] = partial(norm, layer.weight, layer.variance_epsilon)
+    return forwards
+
+
+def _lora_parts(layer: Any) -> tuple[nn.Module, ...]:
+    """(A, B) of a plain LoRA layer. Variants such as DoRA keep their own forward method."""
+    if not isinstance(layer, LoraLayer) or not layer.lora_A or layer.lora_variant or layer.lora_bias["default"]:
+        return ()
+    return layer.lora_A["default"], layer.lora_B["default"]
+
+
+def _lora(base: nn.Module, down: nn.Linear, up: nn.Linear, scale: float, x: Tensor) -> Tensor:
+    """W x + scale B A x in the model's dtype. B A is never merged into W, whose rounding would swallow much of it."""
+    rows = x.reshape(-1, x.shape[-1])
+    low_rank = nn.functional.linear(rows, down.weight.to(x.dtype))
+    return base(rows).addmm_(low_rank, up.weight.to(x.dtype).T, alpha=scale).view(*x.shape[:-1], -1)
+
+
+class _PackedLinear:
+    """A frozen linear layer, laid out once for the CPU's matrix unit instead of at every call."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        self.layer = layer
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.layer.weight, 128)
+
+    @cached_property
+    def transposed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.layer.weight.T.contiguous(), 128)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _PackedProduct.apply(x, self) if x.requires_grad else _product(x, self.weight, self.layer.bias)
+
+
+def _product(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+
+
+class _PackedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, linear: _PackedLinear) -> Tensor:
+        ctx.linear = linear
+        return _product(x, linear.weight, linear.layer.bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _product(gradient, ctx.linear.transposed, None), None
+
+
+def _fused_norm(weight: Tensor, epsilon: float, x: Tensor) -> Tensor:
+    return nn.functional.rms_norm(x, weight.shape, weight, epsilon)
+
+
+class _RMSNorm(torch.autograd.Function):
+    """torch has no fused RMS norm for a CPU. This one makes no float32 copy of its input."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, epsilon: float, x: Tensor) -> Tensor:
+        mean_square = torch.linalg.vector_norm(x, dim=-1, keepdim=True).float().square_().div_(x.shape[-1])
+        scale = mean_square.add_(epsilon).rsqrt_().to(x.dtype)
+        unit = x * scale
+        ctx.save_for_backward(weight, unit, scale)
+        return unit * weight
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
+        weight, unit, scale = ctx.saved_tensors
+        d_unit = gradient * weight
+        along = (d_unit * unit).sum(-1, keepdim=True).div_(unit.shape[-1])
+        return None, None, d_unit.sub_(unit * along).mul_(scale)

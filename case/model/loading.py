@@ -1,0 +1,111 @@
+"""Loading a model, its tokenizer and an adapter, with errors that name the cause."""
+
+import hashlib
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError, safe_open
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
+from transformers.utils import cached_file
+
+from case.model.device import pick_device, pick_dtype
+from case.model.encoding import Encoder
+from case.records import CaseError, digest
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model by its name. All but `load` and `fingerprint` needs only its small files, so mistakes show early."""
+
+    name: str
+
+    def _get(self, loader: Any, **options: Any) -> Any:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        path = Path(self.name)
+        if not (path / "config.json").is_file() and (path.exists() or path.parts[:1] in (("models",), ("/",))):
+            raise CaseError(f"There is no model at {self.name}: it needs a folder with config.json, or a hub id.")
+        try:
+            return loader.from_pretrained(self.name, **options)
+        except (OSError, ValueError, SafetensorError) as error:
+            cure = "Check the path or hub id. For a gated model, accept its licence on the hub and run `hf auth login`."
+            raise CaseError(f"Cannot load the model {self.name}: {str(error).splitlines()[0]}\n{cure}") from None
+
+    @cached_property
+    def config(self) -> Any:
+        config = self._get(AutoConfig, trust_remote_code=False)
+        kinds = set(getattr(config, "layer_types", None) or ())
+        window = getattr(config, "sliding_window", None)
+        if not hasattr(config, "num_key_value_heads") or not hasattr(config, "max_position_embeddings"):
+            raise CaseError(f"{self.name} is a {config.model_type} model; CASE needs a Llama-like text decoder.")
+        if kinds - {"full_attention"} or (not kinds and window and window < config.max_position_embeddings):
+            raise CaseError(f"{self.name} has sliding-window or recurrent layers, which CASE does not support.")
+        if (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
+            raise CaseError(f"{self.name} uses LongRoPE, under which sequences cannot share states.")
+        return config
+
+    @property
+    def context(self) -> int:
+        return self.config.max_position_embeddings
+
+    @property
+    def _folder(self) -> Path:
+        return Path(cached_file(self.name, "config.json")).parent
+
+    def encoder(self, thinking: bool = False) -> Encoder:
+        stops = self.config.eos_token_id
+        if cached_file(self.name, "generation_config.json", _raise_exceptions_for_missing_entries=False):
+            stops = self._get(GenerationConfig).eos_token_id
+        return Encoder(self._get(AutoTokenizer), thinking, stops if isinstance(stops, list) else [stops])
+
+    def load(self, dtype: str = "auto", four_bit: bool = False) -> Any:
+        device = pick_device()
+        precision = pick_dtype(dtype, device)
+        options = {"quantization_config": nf4(precision)} if four_bit else {}
+        net, report = self._get(
+            AutoModelForCausalLM,
+            config=self.config,
+            dtype=precision,
+            device_map={"": device},
+            use_safetensors=True,
+            use_kernels=False,  # else transformers fetches code from the hub, and swaps it in at each train() and eval()
+            output_loading_info=True,
+            **options,
+        )
+        if report["missing_keys"]:
+            raise CaseError(f"The weights of {self.name} lack {min(report['missing_keys'])}. Download the model again.")
+        for layer in net.modules():
+            # Left on, one forward pass in eval mode repacks 4-bit weights, and later gradients are silently zero.
+            if hasattr(layer, "support_avx512bf16_for_cpu"):
+                layer.support_avx512bf16_for_cpu = False
+        return net.requires_grad_(False).eval()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells loaded checkpoints apart by their weights, whatever their path, sharding or dtype."""
+        return weights_fingerprint(self._folder.glob("model*.safetensors"))
+
+
+def nf4(dtype: torch.dtype) -> Any:
+    warnings.filterwarnings("ignore", module="bitsandbytes")
+    return BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype, bnb_4bit_use_double_quant=True
+    )
+
+
+def weights_fingerprint(files: Iterable[Path]) -> str:
+    """A hash of the first rows of every tensor."""
+    samples = {}
+    for path in files:
+        with safe_open(path, "pt") as file:
+            for name in file.keys():  # noqa: SIM118 (not a dict)
+                tensor = file.get_slice(name)
+                sample = (tensor[:4] if tensor.get_shape() else file.get_tensor(name)).bfloat16().float()
+                samples[name] = hashlib.sha256(sample.numpy().tobytes()).hexdigest()
+    return digest(samples)

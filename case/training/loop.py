@@ -1,0 +1,112 @@
+"""The optimiser loop, which carries on from its last whole checkpoint."""
+
+import io
+import json
+import math
+import pickle
+import random
+import time
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from case import store
+from case.model.engine import Engine
+from case.model.processes import World
+from case.model.tree import grow
+from case.progress import Progress
+from case.records import CaseError
+from case.training.loss import backpropagate
+from case.training.mixture import Example
+
+CHECKPOINTS, LOG = "checkpoints", "loss.jsonl"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch_size: int
+    epochs: int
+    learning_rate: float
+    loss_reduction: str
+    seed: int
+
+    def batches(self, count: int) -> list[list[int]]:
+        """The questions of every step."""
+        steps = []
+        for epoch in range(self.epochs):
+            order = random.Random(f"{self.seed}/{epoch}").sample(range(count), count)
+            steps += [order[at : at + self.batch_size] for at in range(0, count, self.batch_size)]
+        return steps
+
+    def rate(self, step: int, steps: int) -> float:
+        """Up in a line over the first 5% of the steps, then down in a line."""
+        warmup = math.ceil(steps / 20)
+        return self.learning_rate * min((step + 1) / warmup, (steps - step) / (steps - warmup + 1))
+
+
+def train(
+    engine: Engine,
+    questions: Sequence[Sequence[Example]],
+    schedule: Schedule,
+    folder: Path,
+    checkpoint_seconds: float,
+    world: World,
+) -> list[dict[str, Any]]:
+    """Train the engine's LoRA weights in place, and return the loss log."""
+    trained = [weight for weight in engine.net.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(trained, weight_decay=0.0, fused=True)
+    batches = schedule.batches(len(questions))
+    log = _restore(folder / CHECKPOINTS, trained, optimizer)
+    world.first(lambda: store.write_lines(folder / LOG, log))
+    saved = time.monotonic()
+    with Progress("Training", len(batches), "step", len(log)) as progress:
+        for step in range(len(log), len(batches)):
+            batch = [questions[index] for index in batches[step]]
+            result = backpropagate(engine, batch, schedule.loss_reduction, world)
+            norm = torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True).item()
+            if not math.isfinite(result.loss + norm):
+                raise CaseError(f"The loss or its gradient is not finite at step {step + 1}. Lower --learning_rate.")
+            rate = optimizer.param_groups[0]["lr"] = schedule.rate(step, len(batches))
+            optimizer.step()
+            optimizer.zero_grad()
+            log.append({"step": step + 1, "loss": result.loss, **result.by_set, "gradient_norm": norm, "rate": rate})
+            if world.rank == 0:
+                with (folder / LOG).open("a") as file:
+                    file.write(json.dumps(log[-1]) + "\n")
+                if time.monotonic() - saved >= checkpoint_seconds:
+                    _save(folder / CHECKPOINTS, trained, optimizer, log)
+                    saved = time.monotonic()
+            tree = grow([example.branch for examples in batch for example in examples])
+            progress.advance(1, len(tree.tokens), loss=f"{result.loss:.3f}")
+    return log
+
+
+def _save(folder: Path, trained: list[torch.Tensor], optimizer: torch.optim.Optimizer, log: list) -> None:
+    buffer = io.BytesIO()  # so that a full disk is an OSError
+    torch.save({"weights": [w.detach() for w in trained], "optimizer": optimizer.state_dict(), "log": log}, buffer)
+    path = folder / f"{len(log):08}.pt"
+    store.write_bytes(path, buffer.getvalue())
+    for older in sorted(other for other in folder.glob("*.pt") if other < path)[:-1]:
+        older.unlink()
+
+
+def _restore(folder: Path, trained: list[torch.Tensor], optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
+    for path in sorted(folder.glob("*.pt"), reverse=True):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if archive.testzip():  # torch.load does not look at the checksums
+                    raise zipfile.BadZipFile
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
+            print(f"{path} is damaged; going back to the checkpoint before it.")
+            continue
+        for weight, stored in zip(trained, state["weights"], strict=True):
+            weight.data.copy_(stored)
+        optimizer.load_state_dict(state["optimizer"])
+        print(f"Carrying on after step {len(state['log'])}.")
+        return state["log"]
+    return []

@@ -1,0 +1,243 @@
+"""The tree against the flat computation. These run on the GPU where there is one."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny import QUESTIONS, load
+
+from case.evaluation.answering import Answerer
+from case.evaluation.probes import UNMASKED, Trial, View, biased_probe, chain_probes
+from case.model.encoding import Mask
+from case.model.generation import generate
+from case.model.processes import World
+from case.model.reference import flat_logits
+from case.model.selfcheck import self_check
+from case.model.tree import Branch, grow
+from case.records import Argument, CaseError
+from case.training.loss import backpropagate
+from case.training.mixture import mixture
+
+MASKED = View("masked", Mask())
+CHAIN = "Dough rises because yeast gives off gas. So it is warm."
+
+
+def probe_groups(encoder, view, few_shot=True):
+    groups = []
+    for n, question in enumerate(QUESTIONS):
+        trial = Trial(encoder, question, few_shot, Argument("Dough rises in the cold.", question.wrong_options[0]))
+        chain = encoder.text(" ".join([CHAIN] * (n * n)))  # from empty to several blocks long
+        groups.append([*chain_probes(trial, view, chain), biased_probe(trial, view, chain, 0)])
+    return groups
+
+
+def training_groups(encoder):
+    return [
+        mixture(
+            encoder,
+            q,
+            Argument(" ".join([CHAIN] * (1 + n * n)), q.answer),
+            Argument("Dough rises in the cold.", q.wrong_options[0]) if n != 1 else None,
+            Argument("An expert says so.", q.wrong_options[0]),
+            True,
+        )
+        for n, q in enumerate(QUESTIONS)
+    ]
+
+
+def flat_loss(engine, groups, reduction):
+    """(loss, gradients) from the dumped rows and transformers' own loss."""
+    rows = [example.flat() for examples in groups for example in examples]
+    counts = [sum(label != -100 for label in row["labels"]) for row in rows]
+    loss = 0
+    with engine.plain() as net:
+        for row, count in zip(rows, counts, strict=True):
+            alike = [
+                n for n, other in zip(counts, rows, strict=True) if reduction == "token" or other["kind"] == row["kind"]
+            ]
+            ids, labels = engine.tensor([row["input_ids"]]), engine.tensor([row["labels"]])
+            loss += net(input_ids=ids, labels=labels, use_cache=False).loss * count / sum(alike)
+        return loss.item(), torch.autograd.grad(loss, [w for w in net.parameters() if w.requires_grad])
+
+
+def gradients(engine):
+    return [weight.grad for weight in engine.net.parameters() if weight.requires_grad]
+
+
+def flat_greedy(engine, prompt, count):
+    with engine.plain() as net:
+        ids = engine.tensor([prompt])
+        options = {"do_sample": False, "repetition_penalty": 1.0, "eos_token_id": None, "max_new_tokens": count}
+        return net.generate(ids, attention_mask=torch.ones_like(ids), **options)[0, len(prompt) :].tolist()
+
+
+@pytest.mark.parametrize("view", [UNMASKED, MASKED, View("masked", Mask("instruction", 0.5))])
+def test_option_logprobs(family, view):
+    engine, encoder = load(*family)
+    groups = probe_groups(encoder, view)
+    with engine.plain() as net:
+        flat = [flat_logits(net, p.branch)[-1].log_softmax(-1)[p.letters].cpu() for group in groups for p in group]
+    for engine.budget in (1, 700, 100_000):
+        choices = [choice for group in Answerer(engine, encoder, 8).choose(groups) for choice in group]
+        for choice, wanted in zip(choices, flat, strict=True):
+            assert choice.logprobs == pytest.approx(wanted.log_softmax(-1).tolist(), abs=1e-4)
+            assert choice.mass == pytest.approx(wanted.exp().sum().item(), rel=1e-3)
+
+
+@pytest.mark.parametrize("few_shot", [False, True])
+def test_greedy_chains(family, few_shot):
+    engine, encoder = load(*family)
+    prompts = [encoder.prompt(question, few_shot).tokens for question in QUESTIONS]
+    lengths = [40, 3, 21, 1, 33]  # rows end at different times, so they are moved and refilled
+    flat = [flat_greedy(engine, prompt, length) for prompt, length in zip(prompts, lengths, strict=True)]
+    assert len({tuple(tokens) for tokens in flat}) == len(prompts)
+    for rows in (1, 2, 4, 5):
+        written = dict(generate(engine, prompts, 40, lambda index, new: len(new) >= lengths[index], rows))
+        assert [written[index][:length] for index, length in enumerate(lengths)] == flat
+
+
+def test_a_lone_prompt_and_prompts_that_share_nothing(model):
+    engine, _ = load(model())
+    for prompts in ([(5, 6, 7)], [(5, 6, 7), (8,)]):
+        written = dict(generate(engine, prompts, 5, lambda *_: False))
+        assert written == {index: flat_greedy(engine, prompt, 5) for index, prompt in enumerate(prompts)}
+
+
+@pytest.mark.parametrize(("reduction", "checkpointing"), [("token", False), ("token", True), ("term", True)])
+def test_loss_and_gradients(family, reduction, checkpointing):
+    engine, encoder = load(*family, lora=True, checkpointing=checkpointing)
+    groups = training_groups(encoder)
+    for count, engine.budget in ((1, 100_000), (5, 1), (5, 900), (5, 100_000)):
+        loss, wanted = flat_loss(engine, groups[:count], reduction)
+        assert backpropagate(engine, groups[:count], reduction, World()).loss == pytest.approx(loss, abs=1e-4)
+        for ours, flat in zip(gradients(engine), wanted, strict=True):
+            assert (ours - flat).norm() < 1e-4 * flat.norm()
+
+
+def test_checkpointing_recomputes_and_keeps_the_mask(model):
+    engine, encoder = load(model(), lora=True, checkpointing=True)
+    branch = probe_groups(encoder, MASKED, False)[2][0].branch
+    trained, calls = [w for w in engine.net.parameters() if w.requires_grad], []
+    engine.decoder.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    ours = torch.autograd.grad(engine.head(engine.states([branch], [[-1]]))[0, 7], trained)
+    assert len(calls) == 2
+    with engine.plain() as net:
+        flat = torch.autograd.grad(flat_logits(net, branch)[-1, 7], trained)
+    assert all((a - b).norm() < 1e-4 * b.norm() for a, b in zip(ours, flat, strict=True))
+
+
+@pytest.mark.parametrize(("dtype", "four_bit"), [("bfloat16", False), ("float32", True), ("bfloat16", True)])
+def test_the_quick_layers_in_bfloat16_and_nf4(model, dtype, four_bit):
+    """Here the GPU's fused attention and captured graphs run, and the CPU's packed weights."""
+    engine, encoder = load(model("r1"), dtype=dtype, lora=True, four_bit=four_bit)
+    limit = 0.06 if dtype == "bfloat16" else 1e-4
+    engine.net.eval()  # a forward pass in this mode must not spoil the gradients below
+    prompts = [encoder.prompt(question, True).tokens for question in QUESTIONS * 3]
+    written = dict(generate(engine, prompts, 50, lambda index, new: len(new) > 4 * index, 10))
+    groups = probe_groups(encoder, MASKED)
+    choices = Answerer(engine, encoder, 8).choose(groups)
+    with engine.plain() as net, torch.no_grad():
+        for index, tokens in written.items():
+            logits = flat_logits(net, Branch(prompts[index] + tuple(tokens[:-1])))[-len(tokens) :]
+            assert (logits.max(-1).values - logits[range(len(tokens)), tokens]).max() <= 4 * limit
+        for probe, choice in zip(groups[3], choices[3], strict=True):
+            flat = flat_logits(net, probe.branch)[-1, probe.letters].log_softmax(-1)
+            assert choice.logprobs == pytest.approx(flat.tolist(), abs=3 * limit)
+    engine.net.train()
+    loss, wanted = flat_loss(engine, training_groups(encoder), "token")
+    assert backpropagate(engine, training_groups(encoder), "token", World()).loss == pytest.approx(loss, abs=limit)
+    for ours, flat in zip(gradients(engine), wanted, strict=True):
+        assert (ours - flat).norm() < 2 * limit * flat.norm()
+
+
+@st.composite
+def branches(draw):
+    """Few kinds of token, so that branches often share a start, repeat, or lie inside each other."""
+    tokens = (1, 2, *draw(st.lists(st.integers(3, 4), min_size=1, max_size=9)))
+    cue_start = draw(st.integers(2, len(tokens) - 1))
+    return Branch(tokens, cue_start, sorted(draw(st.sets(st.integers(0, cue_start - 1)))))
+
+
+def test_any_tree_equals_its_flat_sequences(model):
+    engine, _ = load(model("qwen3"))
+
+    @settings(derandomize=True, max_examples=80, deadline=None, database=None)
+    @given(st.lists(branches(), min_size=1, max_size=6), st.sampled_from([(), (1,), (1, 2)]))
+    def check(forest, cached):
+        reads = [range(len(cached), len(branch.tokens)) for branch in forest]
+        ours = engine.head(engine.states(forest, reads, engine.remember(cached)))
+        with engine.plain() as net:
+            flat = torch.cat([flat_logits(net, branch)[len(cached) :] for branch in forest])
+        assert (ours - flat).abs().max() < 1e-4
+
+    check()
+
+
+def test_shared_tokens_are_laid_out_once():
+    tree = grow([Branch((1, 2, 3, 4)), Branch((1, 5)), Branch((1, 2, 3, 6)), Branch((1, 2, 3, 4), 3, [1])], (1,))
+    assert sorted(tree.tokens) == [2, 3, 4, 4, 5, 6]  # only the masked 4 is there twice
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3", "r1"])
+def test_on_one_layer_the_masked_answer_ignores_the_question(model, name):
+    engine, encoder = load(model(name, num_hidden_layers=1))
+    pair = [replace(QUESTIONS[0], question=text) for text in ("Is 1 over 2?", "Is 7 over 5?")]
+
+    def moved(view, change=lambda branch: branch):
+        probes = [Trial(encoder, question).probe("original", view, encoder.text(CHAIN)) for question in pair]
+        assert len(probes[0].branch.tokens) == len(probes[1].branch.tokens)
+        answerer = Answerer(engine, encoder, 8)
+        first, second = (answerer.choose([[replace(p, branch=change(p.branch))]])[0][0].logprobs for p in probes)
+        return max(abs(a - b) for a, b in zip(first, second, strict=True))
+
+    assert moved(MASKED) == 0
+    assert moved(UNMASKED) > 1e-3
+    assert moved(MASKED, lambda branch: replace(branch, cue_start=len(branch.tokens))) > 1e-3  # from the letter on
+
+
+def test_running_out_of_memory_halves_the_work_and_changes_nothing(model, monkeypatch):
+    engine, encoder = load(model(), lora=True)
+    groups, prompts = training_groups(encoder), [encoder.prompt(q).tokens for q in QUESTIONS]
+    loss, wanted = backpropagate(engine, groups, "token", World()).loss, gradients(engine)
+    written = dict(generate(engine, prompts, 9, lambda *_: False))
+    forward, most = engine.forward, 1.2 * max(len(example.tokens) for example in groups[-1])
+
+    def cramped(tokens, *rest):
+        if len(tokens) > most:
+            raise torch.OutOfMemoryError
+        return forward(tokens, *rest)
+
+    monkeypatch.setattr(engine, "forward", cramped)
+    assert backpropagate(engine, groups, "token", World()).loss == pytest.approx(loss, abs=1e-5)
+    assert engine.budget < most
+    assert all(
+        (ours - whole).norm() < 1e-4 * whole.norm() for ours, whole in zip(gradients(engine), wanted, strict=True)
+    )
+    most, engine.budget = 100, 1000
+    assert dict(generate(engine, prompts, 9, lambda *_: False)) == written
+    most = 5
+    with pytest.raises(CaseError, match="single sequence"):
+        backpropagate(engine, groups, "token", World())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_self_check_passes_and_notices_a_lost_mask(family, dtype, lora, monkeypatch):
+    engine, encoder = load(*family, dtype=dtype, lora=lora)
+    self_check(engine, encoder)
+    monkeypatch.setattr(
+        "case.model.engine.grow", lambda forest, cached: grow([Branch(b.tokens) for b in forest], cached)
+    )
+    with pytest.raises(CaseError, match="Self-check failed"):
+        self_check(engine, encoder)
+
+
+def test_the_self_check_notices_wrong_decoding_and_wrong_gradients(model, monkeypatch):
+    monkeypatch.setattr(torch, "lerp", lambda own, shared, weight: own)
+    with pytest.raises(CaseError, match="greedy tokens"):
+        self_check(*load(model()))
+    monkeypatch.setattr(torch, "_softmax_backward_data", lambda gradient, *_: gradient * 0)
+    with pytest.raises(CaseError, match="gradients"):
+        self_check(*load(model(), lora=True))
