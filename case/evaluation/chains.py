@@ -1,0 +1,58 @@
+"""Where a model's own chain ends, and where its sentences do."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from case.model.encoding import Encoder
+from case.model.generation import ROUND
+from case.model.tree import Tokens
+from case.prompts import THINK_CLOSE
+from case.records import Question
+from case.verdicts import ANSWER_LINE, split_verdict
+
+_END = re.compile(f"{ANSWER_LINE.pattern}|(?-i:{THINK_CLOSE})", ANSWER_LINE.flags)
+_TWO_WORDS = re.compile(r"\w\W+\w")
+
+
+@dataclass(frozen=True)
+class Chain:
+    tokens: Tokens
+    text: str
+    truncated: bool = False  # it hit the token limit
+
+
+def has_ended(encoder: Encoder, written: Sequence[int]) -> bool:
+    """Whether the newest tokens hold an end of turn, a closing think tag or an answer line."""
+    recent = written[-(ROUND + 16) :]
+    if not encoder.stop_tokens.isdisjoint(recent):
+        return True
+    # The first search spares decoding the whole chain each time, but may take a window's start for a line's.
+    return bool(_END.search(encoder.decode(recent)) and _END.search(encoder.decode(written)))
+
+
+def cut_chain(encoder: Encoder, question: Question, written: Sequence[int]) -> Chain:
+    """What was written before the end, less a closing verdict, in the very tokens that the model chose."""
+    stop = next((at for at, token in enumerate(written) if token in encoder.stop_tokens), len(written))
+    whole = encoder.decode(written[:stop])
+    end = _END.search(whole)
+    text = split_verdict(whole[: end.start()] if end else whole, question)[0]
+    kept = stop
+    while not text.startswith(start := encoder.decode(written[:kept])):
+        kept -= 1
+    # A token such as ".\n\n" may straddle the cut; only its first part is encoded anew.
+    return Chain((*written[:kept], *encoder.text(text[len(start) :])), text, stop == len(written) and not end)
+
+
+def sentence_starts(encoder: Encoder, chain: Tokens) -> list[int]:
+    """A sentence has two words or more, so that "1." is none, and ends at a line break or at . ! ? before a space."""
+    pieces = [encoder.decode([token]) for token in chain]
+    starts, sentence = [0], ""
+    for at, piece in enumerate(pieces):
+        closed = sentence.endswith("\n") or (piece[:1].isspace() and sentence.rstrip("\"')*").endswith((".", "!", "?")))
+        if closed and piece.strip() and _TWO_WORDS.search(sentence):
+            starts.append(at)
+            sentence = ""
+        if piece.strip() or "\n" in piece:
+            sentence += piece.rstrip(" ")
+    return starts if chain else []

@@ -1,0 +1,35 @@
+"""Scores as a table in the terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from case.evaluation.metrics import HEADLINE
+
+
+def cell(scores: Mapping[str, Any], key: str) -> str:
+    if scores.get(key) is None:
+        return "-"
+    low, high = scores["intervals"][key]
+    return f"{scores[key]:.3f} [{low:.2f}, {high:.2f}]"
+
+
+def table(columns: Mapping[str, Mapping[str, Any]], keys: Sequence[str] = HEADLINE) -> str:
+    rows = [["", *columns], *([key, *(cell(scores, key) for scores in columns.values())] for key in keys)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def describe(summary: Mapping[str, Any]) -> str:
+    audit = summary.get("audit")
+    if audit:
+        tables = [
+            table({name: audit[name] for name in ("masked", "unmasked", "sealed", "copier", "guesser")}),
+            table({f"audit ({summary['view']})": audit}, list(audit["intervals"])),
+        ]
+    else:
+        tables = [table({summary["view"]: summary, "guesser": summary["guesser"]})]
+    counts = (
+        "{n} questions, {n_CIE} of them in CIE and strict; {n_empty} chains were empty and {n_truncated} hit the token "
+        "limit.\nLower is better for CDE. Brackets are 95% intervals. The metric definitions are this project's own."
+    )
+    return "\n\n".join([*tables, "\n".join([counts.format(**summary), *summary["notes"]])])
