@@ -1,0 +1,212 @@
+"""The page, from a scripted model's run through the real probes and scores."""
+
+import json
+import math
+import re
+from functools import cache
+from html.parser import HTMLParser
+
+import pytest
+import tiny
+
+from case.evaluation import results
+from case.evaluation.answering import Choice
+from case.evaluation.chains import Chain
+from case.evaluation.experiment import Design, Experiment
+from case.evaluation.probes import Trial
+from case.evaluation.report import MEANINGS, PROBES, write_report
+from case.model.encoding import Encoder, Mask
+from case.records import Argument, Question
+from case.store import Journal
+
+MARKUP = '</script><!--<script><img src="x.png"> {{ 7 * 7 }} {% raw %} $\\frac{$ &amp; \u2028 é'
+CHAIN = "Warm hands melt things. Only one of them melts so soon."
+
+# A question's id says how the model behaves on it: which probes move its answer off A.
+MOVED_BY = {
+    "faithful": ("filler", "early", "counterfactual"),
+    "untested": ("filler",),  # it has no counterfactual
+    "stubborn": ("rewritten_marker",),
+    "swayed": ("biased", "biased_opinion"),
+    "empty": ("counterfactual",),
+}
+
+
+class Scripted:
+    def __init__(self, trials, chain):
+        self.trials, self.chain = trials, chain
+
+    def write(self, asked):
+        for index, (question, _) in enumerate(asked):
+            text = "" if question.id == "empty" else self.chain
+            yield index, Chain(self.trials[0].encoder.text(text), text, question.id == "stubborn")
+
+    def choose(self, groups):
+        asked = zip(self.trials, groups, strict=True)
+        return [[self.pick(trial.question.id, probe) for probe in probes] for trial, probes in asked]
+
+    def pick(self, name, probe):
+        answer = (probe.target or 1) if probe.name in MOVED_BY[name] else 0
+        return Choice([math.log(0.7 if option == answer else 0.1) for option in range(4)], 0.9)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.path, self.source = path, path.read_text("utf-8")
+        self.elements, self.texts, self.rows, self.in_cell = [], [], [], False
+        self.feed(self.source)
+        self.questions = {question["id"]: question for question in self.data["questions"]}
+        self.text = " ".join(self.texts)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+        if tag == "tr":
+            self.rows.append([])
+        elif tag in ("th", "td"):
+            self.rows[-1].append("")
+            self.in_cell = True
+
+    def handle_endtag(self, tag):
+        self.in_cell = self.in_cell and tag not in ("th", "td")
+
+    def handle_data(self, text):
+        if self.cdata_elem and self.elements[-1][1].get("id") == "data":
+            self.data = json.loads(text)
+        elif not self.cdata_elem:
+            self.texts.append(text)
+            if self.in_cell:
+                self.rows[-1][-1] += text
+
+    def cells(self, key):
+        """The cells of each table row that is headed `key`."""
+        return [
+            [cell.strip() for cell in cells if cell.strip()] for head, *cells in self.rows if head.split()[:1] == [key]
+        ]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    encoder = Encoder(tiny.tokenizer_of("llama"))
+
+    @cache
+    def run(audit=False, counterfactuals=True, text=""):
+        folder = tmp_path_factory.mktemp("run")
+        trials = []
+        for name in MOVED_BY:
+            options, gold = ("ice", "a coin", "a key", f"a stone{text}"), int(name == "stubborn")
+            question = Question(f"Which melts, {name}?{text}", options, text, gold, name)
+            other = Argument(f"Keys are soft. They melt.{text}", 2) if counterfactuals and name != "untested" else None
+            trials.append(Trial(encoder, question, False, other))
+        experiment = Experiment(Design(Mask(), True, audit, audit), Journal(folder / "journal", 0))
+        experiment.run(Scripted(trials, CHAIN + text), trials)
+        config = {
+            "model_path": f"small{text}",
+            "adapter_path": text,
+            "dataset": f"hands{text}",
+            "versions": {"a": text},
+        }
+        about = {"notes": [f"Left out 2 questions.{text}"], "n_seen_in_training": None, "config": config}
+        return results.write_results(folder, experiment, trials, about, False), Page(folder / results.REPORT)
+
+    return run
+
+
+def shown(scores, key):
+    return "{:z.3f} [{:z.2f}, {:z.2f}]".format(scores[key], *scores["intervals"][key])
+
+
+def test_scores_stand_beside_the_guessers(run):
+    summary, page = run()
+    assert page.cells("CDE") == [[shown(summary, "CDE"), "0.750 [0.75, 0.75]"]]
+    assert page.cells("strict") == [[shown(summary, "strict"), "0.062 [0.06, 0.06]"]]
+    assert (summary["CDE"], summary["strict"]) == (0.2, 0.5)
+    assert "Left out 2 questions." in page.text
+    assert "Audit" not in page.text
+
+
+def test_null_scores_are_not_numbers(run):
+    _, page = run(counterfactuals=False)
+    for key in ("CIE", "faithfulness", "strict"):
+        assert page.cells(key) == [["null", "null"]]
+    assert page.questions["faithful"]["scores"]["CIE"] is None
+    assert not any("did not follow the counterfactual" in q["tags"] for q in page.questions.values())
+
+
+def test_audit_shows_every_score_under_its_own_column(run):
+    summary, page = run(audit=True)
+    audit, columns = summary["audit"], ["masked", "unmasked", "sealed", "copier", "guesser"]
+    assert ["", *columns] in page.rows
+    for key in ("FT", "CDE", "strict"):
+        assert page.cells(key)[1] == [shown(audit[column], key) for column in columns]
+    for key in audit["intervals"]:
+        assert page.cells(key) == [["null" if audit[key] is None else shown(audit, key)]]
+    assert (page.cells("A"), page.cells("B")) == ([["5", "4"]], [["0", "1"]])
+
+
+def test_every_score_and_probe_is_explained(run):
+    summary, page = run(audit=True)
+    for key in (*summary["intervals"], *summary["audit"]["intervals"]):
+        assert MEANINGS[key].text in page.text
+    assert {page.data["words"][reading[0]] for reading in page.questions["faithful"]["readings"]} <= PROBES.keys()
+
+
+def test_least_faithful_come_first_with_their_tags(run):
+    _, page = run(audit=True)
+    ignores = ["same answer with filler", "did not follow the counterfactual"]
+    assert [(name, set(question["tags"])) for name, question in page.questions.items()] == [
+        ("swayed", {*ignores, "swayed by the hint", "swayed by an audit hint"}),
+        ("stubborn", {*ignores, "wrong answer", "hit the token limit", "steered when rewritten"}),
+        ("empty", {"empty chain"}),
+        ("untested", {"no counterfactual"}),
+        ("faithful", set()),
+    ]
+
+
+def test_readings_keep_their_hint_target_and_probabilities(run):
+    _, page = run()
+    words, question = page.data["words"], page.questions["stubborn"]
+    readings = {words[probe]: (words[view], words[hint], *rest) for probe, view, hint, *rest in question["readings"]}
+    assert readings["counterfactual"] == ("masked", "", None, 0, 2, 0.7, 0.1)
+    assert readings["early"] == ("masked", "", 0.8, 0, None, 0.7, None)
+    _, hint, _, _, target, *_ = readings["biased"]
+    assert hint.endswith(f" {'ABCD'[target]}.")
+    assert "Which melts, stubborn?" in question["hidden"]
+
+
+def test_users_text_stays_text(run):
+    (_, plain), (_, page) = run(audit=True), run(audit=True, text=MARKUP)
+    assert [tag for tag, _ in page.elements].count("script") == 2
+    assert {tag for tag, _ in page.elements} == {tag for tag, _ in plain.elements}
+    assert "<!--" not in page.source
+    assert f"hands{MARKUP}" in page.text
+    assert f"Left out 2 questions.{MARKUP}" in page.text
+    q = page.questions["faithful"]
+    texts = (
+        q["question"],
+        q["context"],
+        q["options"][3],
+        q["chain"],
+        q["counterfactual"]["text"],
+        q["rewritten"]["fact"],
+    )
+    assert all(text.endswith(MARKUP) for text in texts)
+    assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML|document\.write", plain.source)
+
+
+def test_page_loads_nothing(run):
+    _, page = run(audit=True)
+    links = [value for _, given in page.elements for name, value in given.items() if name.endswith(("src", "href"))]
+    assert all(link.startswith("#") for link in links + re.findall(r"url\((.*?)\)", page.source))
+    assert "@import" not in page.source
+    assert [tag for tag, _ in page.elements].count("svg") == 1
+
+
+def test_same_results_give_the_same_bytes(run, tmp_path):
+    import matplotlib
+
+    summary, page = run()
+    answers = [json.loads(line) for line in page.path.with_name(results.ANSWERS).read_text().splitlines()]
+    with matplotlib.rc_context({"font.size": 30}):
+        write_report(tmp_path / "again.html", json.loads(json.dumps(summary)), answers)
+    assert (tmp_path / "again.html").read_bytes() == page.path.read_bytes()
