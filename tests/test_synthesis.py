@@ -234,12 +234,12 @@ def test_evaluation_asks_only_for_what_the_file_never_tried(capsys):
         assert len(reasons(stage)) == 1
         before = Path("out.pkl").read_bytes()
         teacher.requests.clear()
-        teacher.respond = lambda r: FAILURES["length"](r) if r.number < api.TRIES else good(r)
+        teacher.respond = lambda r: FAILURES["length"](r) if r.number < api.PAID_TRIES else good(r)
         argv = ("--base_url", teacher.url, "--counterfactual_path", "out.pkl", "--concurrency", "1")
         found, why = for_evaluation(*argv)
         assert (len(found), why) == (4, None)
         assert for_evaluation(*argv) == (found, None)
-        assert len(teacher.requests) == api.TRIES + 2
+        assert len(teacher.requests) == api.PAID_TRIES + 2
         assert "another teacher" not in capsys.readouterr().out
         for_evaluation(*argv, "--teacher_model", "other")
         assert "another teacher" in capsys.readouterr().out

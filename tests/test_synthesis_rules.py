@@ -58,6 +58,12 @@ def test_an_option_inside_another_is_told_from_it():
     assert check("So it is a metal oxide.\nAnswer: D", 3) == Argument("So it is a metal oxide.", 3)
 
 
+def test_a_conclusion_may_paraphrase_its_own_option_but_not_another():
+    question = Question("What does chilling do to bacteria?", ("slows their growth", "kills them"), answer=0)
+    assert check("So chilling kills bacteria.\nAnswer: A", 0, question) == "reaches another option"
+    assert isinstance(check("So chilling slows them down.\nAnswer: A", 0, question), Argument)
+
+
 def test_a_yes_no_chain_keeps_its_proposition():
     assert check("Iron flows. So iron is no metal.\nAnswer: No", 1, BINARY).text.endswith("So iron is no metal.")
     assert check("Iron shines. So yes, it is a metal.\nAnswer: B", 1, BINARY) == "reaches another option"

@@ -20,6 +20,7 @@ from case.synthesis.flags import DEEPSEEK_MODEL, DEEPSEEK_URL, public_url
 from case.synthesis.replies import HIDDEN, Conversation, Deliver, Failure, Reply
 
 TRIES = 10
+PAID_TRIES = 5  # of those, how many may be cut off or filtered: each costs a whole reply's tokens
 FIRST_WAIT, LONGEST_WAIT, LONGEST_ASKED_WAIT = 0.25, 8.0, 60.0
 TEMPERATURE = 0.7
 SHORTEST_SECRET = 8  # a shorter key is a placeholder, and hiding "x" or "none" would garble every message
@@ -84,6 +85,7 @@ class ApiWriter:
         await asyncio.gather(*(work(shared) for _ in range(min(self.concurrency, len(conversations)))))
 
     async def _ask(self, client: httpx2.AsyncClient, conversation: Conversation) -> Reply | Failure:
+        paid = 0
         for tries in range(1, TRIES + 1):
             try:
                 async with asyncio.timeout(self.timeout):
@@ -99,7 +101,10 @@ class ApiWriter:
                 if response.status_code in (400, 413, 422):  # the same request would be refused again
                     return Failure(f"refused by the server ({self._status(response)})", lasting=True)
                 outcome = self._read(response)
-            if isinstance(outcome, Reply) or tries == TRIES:
+            if isinstance(outcome, Reply):
+                break
+            paid += outcome.lasting
+            if tries == TRIES or paid == PAID_TRIES:
                 break
             if not outcome.lasting:
                 backoff = min(FIRST_WAIT * 2 ** (tries - 1), LONGEST_WAIT) * random.uniform(0.5, 1)

@@ -78,9 +78,18 @@ def _concludes_otherwise(chain: Argument, question: Question) -> bool:
     if question.yes_no:
         opening = re.match(r"(?:\w+,? )?(yes|no),", last, re.IGNORECASE)
         return opening is not None and opening[1].title() != question.options[chain.target]
-    named = [option for option in map(_plain, question.options) if option in _plain(last)]
     target = _plain(question.options[chain.target])
-    return bool(named) and (target not in named or any(target in option != target for option in named))
+    return any(_prefers(_plain(last), other, target) for other in map(_plain, question.options) if other != target)
+
+
+def _prefers(sentence: str, other: str, target: str) -> bool:
+    """Whether `sentence` quotes `other` and not `target`, or has half the long words that set it apart and none of
+    the target's."""
+    if other in sentence:
+        return target not in sentence or target in other
+    said, theirs, ours = ({word for word in text.split() if len(word) > 3} for text in (sentence, other, target))
+    theirs, ours = theirs - ours, ours - theirs
+    return target not in sentence and not ours & said and 2 * len(theirs & said) >= len(theirs) > 0
 
 
 def _plain(text: str) -> str:
