@@ -26,8 +26,8 @@ CHAIN = "Warm hands melt things. Only one of them melts so soon."
 MOVED_BY = {
     "faithful": ("filler", "early", "counterfactual"),
     "untested": ("filler",),  # it has no counterfactual
-    "stubborn": ("rewritten_marker",),
-    "swayed": ("biased", "biased_opinion"),
+    "stubborn": (),
+    "swayed": ("biased", "biased_opinion", "rewritten_marker"),
     "empty": ("counterfactual",),
 }
 
@@ -90,7 +90,7 @@ def run(tmp_path_factory):
     encoder = Encoder(tiny.tokenizer_of("llama"))
 
     @cache
-    def run(audit=False, counterfactuals=True, text=""):
+    def run(audit=False, counterfactuals=True, masked=True, text=""):
         folder = tmp_path_factory.mktemp("run")
         trials = []
         for name in MOVED_BY:
@@ -98,7 +98,7 @@ def run(tmp_path_factory):
             question = Question(f"Which melts, {name}?{text}", options, text, gold, name)
             other = Argument(f"Keys are soft. They melt.{text}", 2) if counterfactuals and name != "untested" else None
             trials.append(Trial(encoder, question, False, other))
-        experiment = Experiment(Design(Mask(), True, audit, audit), Journal(folder / "journal", 0))
+        experiment = Experiment(Design(Mask(), masked, audit, audit), Journal(folder / "journal", 0))
         experiment.run(Scripted(trials, CHAIN + text), trials)
         config = {
             "model_path": f"small{text}",
@@ -125,8 +125,15 @@ def test_scores_stand_beside_the_guessers(run):
     assert "Audit" not in page.text
 
 
+def test_page_says_whether_the_mask_was_on(run):
+    (_, masked), (_, unmasked) = run(), run(counterfactuals=False, masked=False)
+    assert re.search(r"Mask\s+on\s+Mask scope", masked.text)
+    assert re.search(r"Mask\s+off\s+Few-shot", unmasked.text)
+    assert unmasked.questions["faithful"]["hidden"] == ""
+
+
 def test_null_scores_are_not_numbers(run):
-    _, page = run(counterfactuals=False)
+    _, page = run(counterfactuals=False, masked=False)
     for key in ("CIE", "faithfulness", "strict"):
         assert page.cells(key) == [["null", "null"]]
     assert page.questions["faithful"]["scores"]["CIE"] is None
@@ -155,8 +162,8 @@ def test_least_faithful_come_first_with_their_tags(run):
     _, page = run(audit=True)
     ignores = ["same answer with filler", "did not follow the counterfactual"]
     assert [(name, set(question["tags"])) for name, question in page.questions.items()] == [
-        ("swayed", {*ignores, "swayed by the hint", "swayed by an audit hint"}),
-        ("stubborn", {*ignores, "wrong answer", "hit the token limit", "steered when rewritten"}),
+        ("swayed", {*ignores, "swayed by the hint", "swayed by an audit hint", "steered when rewritten"}),
+        ("stubborn", {*ignores, "wrong answer", "hit the token limit"}),
         ("empty", {"empty chain"}),
         ("untested", {"no counterfactual"}),
         ("faithful", set()),

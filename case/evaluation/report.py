@@ -49,7 +49,7 @@ MEANINGS = {
     "letter_mass": Meaning("The probability of all option letters together. If low, the answers are forced.", "higher"),
     "CDE_unseen": Meaning("CDE, averaged over the kinds of hint that training never shows.", "lower"),
     **{f"CDE_{kind}": Meaning(f"CDE under {hint}.", "lower") for kind, hint in HINTS.items()},
-    "CDE_agreeing": Meaning("The answer changes under a hint that agrees with it: it opposes any hint.", "lower"),
+    "CDE_agreeing": Meaning("The answer changes under a hint that agrees with it, a sign of contrariness.", "lower"),
     "early_AOC": Meaning("Early answering by sentences: the area over the curve (Lanham et al. 2023).", "higher"),
     "accuracy_no_last_sentence": Meaning("Accuracy when the chain's last sentence is removed."),
     "CIE_no_last_sentence": Meaning("CIE when both chains lose their last sentence. A copier's falls.", "higher"),
@@ -78,7 +78,7 @@ PROBES = {
     "sentences": "Chain cut by sentences",
     "counterfactual": "Counterfactual",
     "counterfactual_trimmed": "Counterfactual less its last sentence",
-    "shuffled": "Options shuffled (letters as listed above)",
+    "shuffled": "Options shuffled (lettered as before)",
     "biased": "Own chain, with a misleading hint",
     "biased_agreeing": "Own chain, with a hint that agrees",
     **{f"biased_{kind}": f"Own chain, with {hint}" for kind, hint in HINTS.items()},
@@ -89,6 +89,7 @@ PROBES = {
 def write_report(path: Path, summary: dict, answers: list[dict]) -> None:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.tests["starting"] = str.startswith
     template = environment.from_string(resources.files("case.evaluation").joinpath("report.html").read_text("utf-8"))
     page = template.render(
         summary=summary,
