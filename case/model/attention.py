@@ -88,10 +88,10 @@ class _Block:
         """In query-key pairs. Gathering a key costs about as much as 32 of them, and a call as much as 4,000."""
         return (self.queries + 32) * len(self.visible) + 4000
 
-    def allowed(self) -> np.ndarray:
+    def allowed(self, slots: np.ndarray) -> np.ndarray:
         return np.concatenate(
             [
-                np.isin(self.visible, piece.visible) & (self.visible <= np.arange(piece.start, piece.stop)[:, None])
+                np.isin(slots, piece.visible) & (slots <= np.arange(piece.start, piece.stop)[:, None])
                 for piece in self.pieces
             ]
         )
@@ -114,53 +114,73 @@ class _Blocked:
                 merged = _Block(np.union1d(blocks[-2].visible, piece.visible), [*blocks[-2].pieces, piece])
                 if merged.cost <= blocks[-2].cost + blocks[-1].cost:
                     blocks[-2:] = [merged]
-        self.blocks = [
-            (
-                slice(block.pieces[0].start - tree.cached, block.pieces[-1].stop - tree.cached),
-                torch.from_numpy(block.visible).to(device),
-                additive_mask(torch.from_numpy(block.allowed()).to(device), dtype),
-            )
-            for block in blocks
+        self.rows = [block.queries for block in blocks]
+        # Keys are padded with a slot that no query may see, since matrix units are quickest on multiples of 32.
+        padded = [np.pad(block.visible, (0, -len(block.visible) % 32), constant_values=-1) for block in blocks]
+        self.visible = [torch.from_numpy(visible.clip(0)).to(device) for visible in padded]
+        self.masks = [
+            additive_mask(torch.from_numpy(block.allowed(visible)).to(device), dtype)
+            for block, visible in zip(blocks, padded, strict=True)
         ]
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        return _BlockAttention.apply(query, key, value, self.blocks, scale)
+        if query.requires_grad:
+            return _BlockAttention.apply(query, key, value, self, scale)
+        outputs = []
+        for q, visible, mask in zip(query.split(self.rows), self.visible, self.masks, strict=True):
+            inputs = (q, key.index_select(0, visible), value.index_select(0, visible))
+            q, k, v = (states.transpose(0, 1)[None] for states in inputs)
+            outputs.append(scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)[0].transpose(0, 1))
+        return torch.cat(outputs)
+
+    def grouped(self, states: Tensor, key_heads: int) -> list[Tensor]:
+        """[tokens, heads, size] as each block's [key heads, tokens x the heads that share one, size]."""
+        return [part.unflatten(1, (key_heads, -1)).transpose(0, 1).flatten(1, 2) for part in states.split(self.rows)]
+
+    def ungrouped(self, parts: list[Tensor]) -> Tensor:
+        pairs = zip(parts, self.rows, strict=True)
+        return torch.cat([part.unflatten(1, (rows, -1)).transpose(0, 1) for part, rows in pairs]).flatten(1, 2)
 
 
 def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)
 
 
+def _weights(q: Tensor, k: Tensor, mask: Tensor, scale: float) -> Tensor:
+    scores = q.float() @ k.float().mul(scale).mT  # bfloat16 is too coarse for an exponent
+    scores.unflatten(1, (len(mask), -1)).add_(mask.float()[:, None])
+    return scores.softmax(-1).to(q.dtype)
+
+
 class _BlockAttention(torch.autograd.Function):
-    """Autograd would keep every block's gathered keys, and on a CPU its bfloat16 backward pass is slow."""
+    """Blocked attention for training. On a CPU, the backward pass of torch's own is several times slower."""
+
+    KEPT_KEYS = 512  # wider blocks' weights are computed again, so that memory grows in line with a chain's length
 
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, blocks: list, scale: float) -> Tensor:
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, blocks: _Blocked, scale: float) -> Tensor:
+        key, value = key.transpose(0, 1).contiguous(), value.transpose(0, 1).contiguous()
+        queries, kept, outputs = blocks.grouped(query, len(key)), [], []
+        for q, visible, mask in zip(queries, blocks.visible, blocks.masks, strict=True):
+            weights = _weights(q, key.index_select(1, visible), mask, scale)
+            outputs.append(weights @ value.index_select(1, visible))
+            kept.append(weights if len(visible) <= _BlockAttention.KEPT_KEYS else None)
         ctx.blocks, ctx.scale = blocks, scale
-        ctx.save_for_backward(query, key, value)
-        outputs = []
-        for rows, visible, mask in blocks:
-            inputs = (query[rows], key.index_select(0, visible), value.index_select(0, visible))
-            q, k, v = (states.transpose(0, 1)[None] for states in inputs)
-            outputs.append(scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)[0].transpose(0, 1))
-        return torch.cat(outputs)
+        ctx.save_for_backward(key, value, *queries, *kept)
+        return blocks.ungrouped(outputs)
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        query, key, value, d_output = (states.transpose(0, 1) for states in (*ctx.saved_tensors, d_output))
-        (heads, _, size), key_heads = query.shape, len(key)
-        d_query = torch.empty_like(query)
-        d_key, d_value = (torch.zeros_like(states, dtype=torch.float32) for states in (key, value))
-        for rows, visible, mask in ctx.blocks:
-            # [key heads, queries of all the heads that share one, head size]
-            q, d_out = (states[:, rows].reshape(key_heads, -1, size) for states in (query, d_output))
+        (key, value, *saved), blocks, scale = ctx.saved_tensors, ctx.blocks, ctx.scale
+        queries, kept = saved[: len(blocks.rows)], saved[len(blocks.rows) :]
+        d_queries, (d_key, d_value) = [], key.new_zeros(2, *key.shape, dtype=torch.float32)
+        d_outputs = blocks.grouped(d_output, len(key))
+        for q, weights, d_out, visible, mask in zip(queries, kept, d_outputs, blocks.visible, blocks.masks, strict=True):
             k, v = key.index_select(1, visible), value.index_select(1, visible)
-            scores = (q.float() * ctx.scale) @ k.float().mT  # bfloat16 is too coarse for an exponent
-            scores.view(heads, -1, len(visible)).add_(mask.float())
-            weights = scores.softmax(-1).to(q.dtype)
-            d_scores = torch._softmax_backward_data(d_out @ v.mT, weights, -1, q.dtype)
-            d_query[:, rows] = (d_scores @ k).view(heads, -1, size)
-            d_key.transpose(0, 1).index_add_(0, visible, (d_scores.mT @ q).transpose(0, 1).float())
-            d_value.transpose(0, 1).index_add_(0, visible, (weights.mT @ d_out).transpose(0, 1).float())
-        gradients = (d_query.mul_(ctx.scale), d_key.mul_(ctx.scale), d_value)
-        return *(gradient.to(query.dtype).transpose(0, 1) for gradient in gradients), None, None
+            weights = _weights(q, k, mask, scale) if weights is None else weights
+            d_scores = torch._softmax_backward_data(d_out @ v.mT.contiguous(), weights, -1, q.dtype)
+            d_queries.append(d_scores @ k)
+            d_key.index_add_(1, visible, (d_scores.mT @ q).float(), alpha=scale)
+            d_value.index_add_(1, visible, (weights.mT @ d_out).float())
+        d_key, d_value = (gradient.to(key.dtype).transpose(0, 1) for gradient in (d_key, d_value))
+        return blocks.ungrouped(d_queries).mul_(scale), d_key, d_value, None, None

@@ -13,7 +13,7 @@ from case.model.device import free_memory, native_bfloat16
 Forward = Callable[[Tensor], Tensor]
 
 
-def quick_forwards(net: nn.Module) -> dict[nn.Module, Forward]:
+def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
     weights = list(net.parameters())
     on_cpu = weights[0].device.type == "cpu"
     # Packing keeps up to two more copies of the weights, so it is for models that leave room.
@@ -22,16 +22,16 @@ def quick_forwards(net: nn.Module) -> dict[nn.Module, Forward]:
     forwards: dict[nn.Module, Forward] = {}
     for layer in net.modules():
         if _lora_parts(layer):
-            forwards[layer] = partial(_lora, layer.base_layer, *_lora_parts(layer), layer.scaling["default"])  # type: ignore[index]
+            forwards[layer] = partial(_lora, layer.base_layer, *_lora_parts(layer), layer.scaling["default"])
         elif pack and type(layer) is nn.Linear and layer not in adapters and layer.weight.dtype == torch.bfloat16:
             forwards[layer] = _PackedLinear(layer)
         elif type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon"):
-            norm = _RMSNorm.apply if on_cpu else _fused_norm
+            norm = _cpu_norm if on_cpu else _fused_norm
             forwards[layer] = partial(norm, layer.weight, layer.variance_epsilon)
     return forwards
 
 
-def _lora_parts(layer: Any) -> tuple[nn.Module, ...]:
+def _lora_parts(layer: Any) -> tuple[Any, ...]:
     """(A, B) of a plain LoRA layer. Variants such as DoRA keep their own forward method."""
     if not isinstance(layer, LoraLayer) or not layer.lora_A or layer.lora_variant or layer.lora_bias["default"]:
         return ()
@@ -41,8 +41,16 @@ def _lora_parts(layer: Any) -> tuple[nn.Module, ...]:
 def _lora(base: nn.Module, down: nn.Linear, up: nn.Linear, scale: float, x: Tensor) -> Tensor:
     """W x + scale B A x in the model's dtype. B A is never merged into W, whose rounding would swallow much of it."""
     rows = x.reshape(-1, x.shape[-1])
-    low_rank = nn.functional.linear(rows, down.weight.to(x.dtype))
-    return base(rows).addmm_(low_rank, up.weight.to(x.dtype).T, alpha=scale).view(*x.shape[:-1], -1)
+    if down.weight.requires_grad and isinstance(base.forward, _PackedLinear):
+        y = _PackedLora.apply(rows, down.weight, up.weight, base.forward, scale)
+    else:
+        y, _ = _add_low_rank(base(rows), rows, down.weight.to(x.dtype), up.weight.to(x.dtype), scale)
+    return y.view(*x.shape[:-1], -1)
+
+
+def _add_low_rank(y: Tensor, x: Tensor, first: Tensor, second: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    narrow = nn.functional.linear(x, first)
+    return y.addmm_(narrow, second.T, alpha=scale), narrow
 
 
 class _PackedLinear:
@@ -78,17 +86,40 @@ class _PackedProduct(torch.autograd.Function):
         return _product(gradient, ctx.linear.transposed, None), None
 
 
+class _PackedLora(torch.autograd.Function):
+    """Adds the low-rank part in place in the backward pass too, where autograd would go over the input three times."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, linear: _PackedLinear, scale: float) -> Tensor:
+        down, up = down.to(x.dtype), up.to(x.dtype)
+        y, narrow = _add_low_rank(_product(x, linear.weight, linear.layer.bias), x, down, up, scale)
+        ctx.linear, ctx.scale = linear, scale
+        ctx.save_for_backward(x, narrow, down, up)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
+        x, narrow, down, up = ctx.saved_tensors
+        d_x, d_narrow = _add_low_rank(_product(d_y, ctx.linear.transposed, None), d_y, up.T, down.T, ctx.scale)
+        return d_x, (d_narrow.T @ x).float() * ctx.scale, (narrow.T @ d_y).T.float() * ctx.scale, None, None
+
+
 def _fused_norm(weight: Tensor, epsilon: float, x: Tensor) -> Tensor:
     return nn.functional.rms_norm(x, weight.shape, weight, epsilon)
 
 
-class _RMSNorm(torch.autograd.Function):
+def _cpu_norm(weight: Tensor, epsilon: float, x: Tensor) -> Tensor:
     """torch has no fused RMS norm for a CPU. This one makes no float32 copy of its input."""
+    mean_square = torch.linalg.vector_norm(x.detach(), dim=-1, keepdim=True).float().square_().div_(x.shape[-1])
+    scale = mean_square.add_(epsilon).rsqrt_().to(x.dtype)
+    return _ScaleToUnit.apply(weight, scale, x) if x.requires_grad else (x * scale).mul_(weight)
+
+
+class _ScaleToUnit(torch.autograd.Function):
+    """The gradient allows for `scale` being 1 over the root mean square of `x`."""
 
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, epsilon: float, x: Tensor) -> Tensor:
-        mean_square = torch.linalg.vector_norm(x, dim=-1, keepdim=True).float().square_().div_(x.shape[-1])
-        scale = mean_square.add_(epsilon).rsqrt_().to(x.dtype)
+    def forward(ctx: Any, weight: Tensor, scale: Tensor, x: Tensor) -> Tensor:
         unit = x * scale
         ctx.save_for_backward(weight, unit, scale)
         return unit * weight

@@ -1,0 +1,1 @@
+"""CASE beside its peers."""
