@@ -83,7 +83,9 @@ def case(load: Workload, few_shot: bool, design: Design) -> Stages:
         if rows is load.warm_up:
             model.chains = {key: Chain(chain.tokens[:32], "...") for key, chain in model.chains.items()}
         with TemporaryDirectory() as folder:
-            whole = timed(partial(Experiment(design, Journal(Path(folder), 0)).run, model, trials(encoder, rows, few_shot)))
+            whole = timed(
+                partial(Experiment(design, Journal(Path(folder), 0)).run, model, trials(encoder, rows, few_shot))
+            )
     work = job(encoder, load.rows, few_shot)
     written, read = sum(work.lengths), len(grow(work.branches).tokens)
     return Stages(
@@ -113,8 +115,14 @@ def main() -> None:
             return
 
         def race(label: str, work: peers.Job) -> list[Timing]:
-            writers = [t for n in args.rows for t in table.peer(f"generate{label}, {n} rows", peers.generate, load, work, n)]
-            readers = [t for n in args.tokens for t in table.peer(f"flat probes{label}, {n} tokens", peers.probe, load, work, n)]
+            writers = [
+                t for n in args.rows for t in table.peer(f"generate{label}, {n} rows", peers.generate, load, work, n)
+            ]
+            readers = [
+                t
+                for n in args.tokens
+                for t in table.peer(f"flat probes{label}, {n} tokens", peers.probe, load, work, n)
+            ]
             if writers and readers:
                 ratio = (fastest(writers).seconds + fastest(readers).seconds) / ours.seconds
                 print(f"Whole evaluation: {ratio:.1f}x transformers{label}")

@@ -27,12 +27,16 @@ def main() -> None:
     with workload(args, "train") as load, TemporaryDirectory() as folder:
         with Path(folder, "table.csv").open("w", newline="") as file:
             table = csv.writer(file)
-            table.writerow(["id", "split", "question", "answer", "rationale", "counterfactual", "counterfactual_answer", *LETTERS])
+            table.writerow(
+                ["id", "split", "question", "answer", "rationale", "counterfactual", "counterfactual_answer", *LETTERS]
+            )
             for split in ("train", "test"):
                 for row in load.rows:
                     q, other = row.question, row.counterfactual
                     asked = [f"{split}{q.id}", split, f"{split} {q.id}: {q.question}", LETTERS[row.chain.target]]
-                    table.writerow([*asked, f"{row.chain.text} Done.", f"{other.text} Done.", LETTERS[other.target], *q.options])
+                    table.writerow(
+                        [*asked, f"{row.chain.text} Done.", f"{other.text} Done.", LETTERS[other.target], *q.options]
+                    )
         data, model = f"--dataset_path {folder}/table.csv", f"--model_path {load.model} --use_4bit"
         chains, others = f"--cleaned_reasoning_path {folder}/cot.pkl", f"--counterfactual_path {folder}/cf.pkl"
         commands = {

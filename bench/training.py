@@ -71,7 +71,11 @@ def trl(load: Workload, checkpointing: bool, setting: str) -> Timing:
             options = {"packing": True, "max_length": max(size, *lengths), "per_device_train_batch_size": 1}
             passes = round(step * sum(lengths) / len(lengths) / options["max_length"])
         else:
-            options = {"train_sampling_strategy": "group_by_length", "max_length": None, "per_device_train_batch_size": size}
+            options = {
+                "train_sampling_strategy": "group_by_length",
+                "max_length": None,
+                "per_device_train_batch_size": size,
+            }
             passes = step // size
         with TemporaryDirectory() as folder, redirect_stdout(StringIO()):
             config = SFTConfig(
@@ -108,7 +112,9 @@ def main() -> None:
         peers = [t for s in args.trl for t in table.peer(f"TRL {s}", trl, load, args.gradient_checkpointing, s)]
     if peers:
         best = fastest(peers)
-        print(f"Training: {best.seconds / ours.seconds:.1f}x TRL's best, with {ours.gigabytes / best.gigabytes:.0%} of its memory")
+        print(
+            f"Training: {best.seconds / ours.seconds:.1f}x TRL's best, with {ours.gigabytes / best.gigabytes:.0%} of its memory"
+        )
 
 
 if __name__ == "__main__":

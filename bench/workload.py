@@ -51,7 +51,11 @@ def workload(args: argparse.Namespace, split: str) -> Iterator[Workload]:
 
     def row(index: int) -> Row:
         question = replace(pool[index % len(pool)], id=str(index))
-        return Row(question, Argument(chain(index), question.answer or 0), Argument(chain(index + 1), question.wrong_options[0]))
+        return Row(
+            question,
+            Argument(chain(index), question.answer or 0),
+            Argument(chain(index + 1), question.wrong_options[0]),
+        )
 
     *rows, warm_up = map(row, range(args.questions + 1))
     with TemporaryDirectory() as folder:

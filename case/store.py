@@ -81,7 +81,7 @@ def read_record(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
     except ValueError as error:
-        raise CaseError(f"{path} is damaged ({error}). Make {path.parent} again, with --overwrite.") from None
+        raise CaseError(f"{path} is damaged ({error}). Restore it, or make {path.parent} afresh.") from None
     check_format(path, record)
     return record
 
@@ -89,17 +89,14 @@ def read_record(path: Path) -> dict[str, Any]:
 def claim(folder: Path, settings: Mapping[str, Any], outputs: Sequence[str], overwrite: bool) -> None:
     """Make `folder` this run's own. `outputs` names what such a run writes there; nothing else is ever removed."""
     present = [folder / name for name in outputs if (folder / name).exists()]
-    if present and not overwrite:
-        if not (folder / SETTINGS).exists():
-            raise CaseError(f"{present[0]} was not made by CASE. Choose another folder, or pass --overwrite.")
-        check_same_settings(folder, read_record(folder / SETTINGS), {"format": FORMAT, **settings})
-        return
-    if (
-        (folder / SETTINGS).exists()
-        and not overwrite
-        and read_record(folder / SETTINGS).get("stage") != settings["stage"]
-    ):
+    stored = read_record(folder / SETTINGS) if (folder / SETTINGS).exists() else None
+    if stored and stored["stage"] != settings["stage"]:
         raise CaseError(f"{folder} belongs to another script. Choose another folder.")
+    if present and not overwrite:
+        if not stored:
+            raise CaseError(f"{present[0]} was not made by CASE. Choose another folder, or pass --overwrite.")
+        check_same_settings(folder, stored, {"format": FORMAT, **settings})
+        return
     for path in present:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     write_json(folder / SETTINGS, {"format": FORMAT, **settings})

@@ -21,3 +21,10 @@ def model(tmp_path_factory):
 def family(request, model):
     """(folder, whether to ask for thinking)"""
     return model(request.param.split()[0]), request.param.endswith("thinking")
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory, model):
+    from project import Project
+
+    return Project(tmp_path_factory.mktemp("project"), model("qwen3"))

@@ -24,6 +24,7 @@ def describe(summary: Mapping[str, Any]) -> str:
     if audit:
         tables = [
             table({name: audit[name] for name in ("masked", "unmasked", "sealed", "copier", "guesser")}),
+            "The sealed view and the copier never see a hint, so their CDE is 0 by construction.",
             table({f"audit ({summary['view']})": audit}, list(audit["intervals"])),
         ]
     else:

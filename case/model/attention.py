@@ -175,7 +175,9 @@ class _BlockAttention(torch.autograd.Function):
         queries, kept = saved[: len(blocks.rows)], saved[len(blocks.rows) :]
         d_queries, (d_key, d_value) = [], key.new_zeros(2, *key.shape, dtype=torch.float32)
         d_outputs = blocks.grouped(d_output, len(key))
-        for q, weights, d_out, visible, mask in zip(queries, kept, d_outputs, blocks.visible, blocks.masks, strict=True):
+        for q, weights, d_out, visible, mask in zip(
+            queries, kept, d_outputs, blocks.visible, blocks.masks, strict=True
+        ):
             k, v = key.index_select(1, visible), value.index_select(1, visible)
             weights = _weights(q, k, mask, scale) if weights is None else weights
             d_scores = torch._softmax_backward_data(d_out @ v.mT.contiguous(), weights, -1, q.dtype)

@@ -1,7 +1,7 @@
 """The teacher behind an OpenAI-compatible endpoint.
 
-This is a plain HTTP client because the OpenAI SDK adds keys and headers from OPENAI_* variables to a request for any
-host, and neither its time-out nor its retries cover a server that sends keep-alive lines.
+The SDK only carries requests. It adds keys and headers from OPENAI_* variables for any host, whatever it is told, and
+neither its time-out nor its retries cover a server that sends keep-alive lines. So headers, deadline and retries are ours.
 """
 
 import argparse
@@ -11,13 +11,16 @@ import json
 import os
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx2
 
 from case.records import CaseError
 from case.synthesis.flags import DEEPSEEK_MODEL, DEEPSEEK_URL, public_url
 from case.synthesis.replies import HIDDEN, Conversation, Deliver, Failure, Reply
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
 
 TRIES = 10
 PAID_TRIES = 5  # of those, how many may be cut off or filtered: each costs a whole reply's tokens
@@ -56,6 +59,7 @@ class ApiWriter:
         self.settings = {"base_url": self.name, **self.body}
         self.spent = {"prompt": 0, "completion": 0}
         self._reached = False
+        self._login = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
 
     def write(self, conversations: list[Conversation], deliver: Deliver) -> None:
         if self.deepseek and not self.key:
@@ -68,28 +72,52 @@ class ApiWriter:
         asyncio.run(self._write(conversations, deliver))
 
     async def _write(self, conversations: list[Conversation], deliver: Deliver) -> None:
+        from openai import AsyncOpenAI
+
         certificates = httpx2.create_ssl_context()
 
         # A client for each worker, since a shared pool scans all its connections for every request.
         async def work(queue: Iterator[tuple[int, Conversation]]) -> None:
-            async with httpx2.AsyncClient(
-                headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
+            http = httpx2.AsyncClient(
+                event_hooks={"request": [self._own_headers]},
                 timeout=None,
                 verify=certificates,
                 trust_env=self.url.scheme == "https",  # a proxy could read the key of a plain request
-            ) as client:
+            )
+            async with AsyncOpenAI(api_key="unused", base_url=self.name, max_retries=0, http_client=http) as client:
                 for index, conversation in queue:
                     deliver(index, await self._ask(client, conversation))
 
         shared = enumerate(conversations)
         await asyncio.gather(*(work(shared) for _ in range(min(self.concurrency, len(conversations)))))
 
-    async def _ask(self, client: httpx2.AsyncClient, conversation: Conversation) -> Reply | Failure:
+    async def _own_headers(self, request: httpx2.Request) -> None:
+        """Replace all of the SDK's headers, just before they leave."""
+        request.headers = httpx2.Request("POST", self.url, content=request.content).headers
+        request.headers.update({"Content-Type": "application/json", "User-Agent": "case"})
+        if self.url.userinfo:
+            request.headers["Authorization"] = f"Basic {self._login}"
+        elif self.key:
+            request.headers["Authorization"] = f"Bearer {self.key}"
+
+    async def _post(self, client: "AsyncOpenAI", conversation: Conversation) -> httpx2.Response:
+        """The server's response, whatever its status."""
+        from openai import APIConnectionError, APIStatusError
+
+        body = {**self.body, "messages": conversation}
+        try:
+            return await client.post(str(self.url), body=body, cast_to=httpx2.Response, options={"timeout": None})
+        except APIStatusError as error:
+            return error.response
+        except APIConnectionError as error:
+            raise error.__cause__ or error from None
+
+    async def _ask(self, client: "AsyncOpenAI", conversation: Conversation) -> Reply | Failure:
         paid = 0
         for tries in range(1, TRIES + 1):
             try:
                 async with asyncio.timeout(self.timeout):
-                    response = await client.post(self.url, json={**self.body, "messages": conversation})
+                    response = await self._post(client, conversation)
             except TimeoutError:
                 outcome: Reply | Failure = Failure(f"no reply within --teacher_timeout ({self.timeout:g} s)")
             except httpx2.RequestError as error:
@@ -146,8 +174,7 @@ class ApiWriter:
         return " ".join(self._hide(text).split())[:200]
 
     def _hide(self, text: str) -> str:
-        login = base64.b64encode(f"{self.url.username}:{self.url.password}".encode()).decode()
-        for secret in (self.key, login, self.url.username, self.url.password, *self.url.params.values()):
+        for secret in (self.key, self._login, self.url.username, self.url.password, *self.url.params.values()):
             if len(secret) >= SHORTEST_SECRET:
                 text = text.replace(secret, HIDDEN)
         return text

@@ -67,7 +67,7 @@ def _run(args: Namespace, world: World) -> None:
             log = train(engine, groups, schedule, folder, args.checkpoint_seconds, world)
             record = {
                 "settings": settings,
-                "config": {**public_flags(args), **provenance()},
+                "config": {**public_flags(args), **provenance(), "processes": world.size},
                 **data.counts,
                 "steps": len(log),
                 "trained_on": sorted({question.content_key for question in data.questions}),

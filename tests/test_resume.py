@@ -1,0 +1,98 @@
+"""Training and evaluation, killed or stopped part-way and run again."""
+
+import importlib
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+
+import pytest
+from project import assert_same_adapter, assert_same_results, lines
+
+from case import cli
+from case.model.engine import Engine
+
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["peft", "transformers.models.qwen3.modeling_qwen3", "matplotlib.figure"])
+
+
+def _script(name, flags, point, nth, how, errors):
+    """Run a script, and stop it at the nth pass through the model, or at the nth file that is about to be whole."""
+    owner = Engine if point == "forward" else os
+    original, calls = getattr(owner, point), []
+
+    def counted(*arguments):
+        calls.append(1)
+        if len(calls) == nth and how == "full disk":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        elif len(calls) == nth:
+            os.kill(os.getpid(), how)
+        return original(*arguments)
+
+    setattr(owner, point, counted)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with open(errors, "w", buffering=1) as sys.stderr:
+        sys.argv = [name, *flags]
+        try:
+            cli.run(importlib.import_module(name).main)
+        except SystemExit as stop:
+            print(stop.code, file=sys.stderr)
+            os._exit(1)
+
+
+def stop(name, flags, point, nth, tmp_path, how=signal.SIGKILL):
+    process = PROCESSES.Process(target=_script, args=(name, flags, point, nth, how, tmp_path / "errors"))
+    process.start()
+    process.join()
+    assert process.exitcode == (-how if how == signal.SIGKILL else 1), (tmp_path / "errors").read_text()
+    return (tmp_path / "errors").read_text()
+
+
+# A run writes its settings and its log, a checkpoint after each of 4 steps, and then the adapter's 3 files.
+@pytest.mark.parametrize(
+    ("point", "nth", "step"), [("fsync", 1, 0), ("fsync", 4, 1), ("forward", 8, None), ("fsync", 8, 4)]
+)
+def test_training_killed(project, tmp_path, capsys, point, nth, step):
+    wanted = project.adapter
+    stop("CASE_train", project.train_flags(tmp_path / "out", "--checkpoint_seconds 0"), point, nth, tmp_path)
+    assert_same_adapter(project.train(tmp_path / "out"), wanted, 0)
+    printed = capsys.readouterr().out
+    assert ("Carrying on" in printed) == (step != 0) and (not step or f"after step {step}." in printed)
+    assert not (tmp_path / "out/checkpoints").exists()
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:5000], lambda data: data[:9000] + bytes(9000) + data[18000:]])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(project, tmp_path, capsys, damage):
+    wanted = project.adapter
+    stop("CASE_train", project.train_flags(tmp_path / "out", "--checkpoint_seconds 0"), "fsync", 6, tmp_path)
+    newest = max((tmp_path / "out/checkpoints").glob("*.pt"))
+    newest.write_bytes(damage(newest.read_bytes()))
+    assert_same_adapter(project.train(tmp_path / "out"), wanted, 0)
+    assert "after step 2." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("point", "nth"), [("forward", 25), ("forward", 47), ("fsync", 3), ("fsync", 8)])
+def test_evaluation_killed(project, tmp_path, point, nth):
+    wanted, journal = project.results, tmp_path / "out/journal/0.jsonl"
+    stop("CASE_test", project.test_flags(tmp_path / "out", f"{project.as_case} --batch_size 2"), point, nth, tmp_path)
+    assert not (tmp_path / "out/summary.json").exists()
+    kept = journal.read_text()
+    journal.write_text(f'{kept}["chain/own/half a li')
+    project.test(tmp_path / "out", project.as_case)
+    assert_same_results(tmp_path / "out", wanted)
+    assert kept and journal.read_text().startswith(kept) and len(lines(journal)) == 12  # nothing was done twice
+
+
+@pytest.mark.parametrize(("how", "message"), [(signal.SIGINT, "Interrupted"), ("full disk", "The disk is full")])
+def test_ctrl_c_and_a_full_disk(project, tmp_path, how, message):
+    training = project.train_flags(tmp_path / "adapter", "--checkpoint_seconds 0")
+    testing = project.test_flags(tmp_path / "results", project.as_case)
+    for errors in (
+        stop("CASE_train", training, "forward", 8, tmp_path, how),
+        stop("CASE_test", testing, "forward", 15, tmp_path, how),
+    ):
+        assert message in errors and "same command again" in errors and "Traceback" not in errors
+    assert_same_adapter(project.train(tmp_path / "adapter"), project.adapter, 0)
+    project.test(tmp_path / "results", project.as_case)
+    assert_same_results(tmp_path / "results", project.results)
