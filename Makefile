@@ -28,7 +28,7 @@ demo: install
 	$(run) -m case.evaluation.compare $(results)/untuned $(results)/CASE
 
 test: install
-	$(run) -m pytest -q
+	$(run) -m pytest -q -n 2
 
 lint: install
 	$(run) -m ruff check .

@@ -67,6 +67,7 @@ def trl(load: Workload, checkpointing: bool, setting: str) -> Timing:
         flat = [example.flat() for group in examples(load, rows) for example in group]
         lengths = [len(example.tokens) for group in examples(load, rows) for example in group]
         step = 4 * SCHEDULE.batch_size  # examples
+        options: dict[str, Any]
         if way == "packed":
             options = {"packing": True, "max_length": max(size, *lengths), "per_device_train_batch_size": 1}
             passes = round(step * sum(lengths) / len(lengths) / options["max_length"])
@@ -112,9 +113,8 @@ def main() -> None:
         peers = [t for s in args.trl for t in table.peer(f"TRL {s}", trl, load, args.gradient_checkpointing, s)]
     if peers:
         best = fastest(peers)
-        print(
-            f"Training: {best.seconds / ours.seconds:.1f}x TRL's best, with {ours.gigabytes / best.gigabytes:.0%} of its memory"
-        )
+        speed, memory = best.seconds / ours.seconds, ours.gigabytes / best.gigabytes
+        print(f"Training: {speed:.1f}x TRL's best, with {memory:.0%} of its memory")
 
 
 if __name__ == "__main__":

@@ -92,14 +92,16 @@ def claim(folder: Path, settings: Mapping[str, Any], outputs: Sequence[str], ove
     stored = read_record(folder / SETTINGS) if (folder / SETTINGS).exists() else None
     if stored and stored["stage"] != settings["stage"]:
         raise CaseError(f"{folder} belongs to another script. Choose another folder.")
+    wanted = json.loads(json.dumps({"format": FORMAT, **settings}))
+    if stored == wanted:  # even with --overwrite, or a job that is restarted with that flag would lose its work
+        return
     if present and not overwrite:
         if not stored:
             raise CaseError(f"{present[0]} was not made by CASE. Choose another folder, or pass --overwrite.")
-        check_same_settings(folder, stored, {"format": FORMAT, **settings})
-        return
+        check_same_settings(folder, stored, wanted)
     for path in present:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-    write_json(folder / SETTINGS, {"format": FORMAT, **settings})
+    write_json(folder / SETTINGS, wanted)
 
 
 class Journal:

@@ -64,7 +64,7 @@ def assert_same_adapter(first, second, tolerance):
     ours, theirs = (load_file(folder / "adapter_model.safetensors") for folder in (first, second))
     assert ours.keys() == theirs.keys()
     assert all(
-        0 < ours[name].norm() and (ours[name] - theirs[name]).norm() <= tolerance * ours[name].norm() for name in ours
+        ours[name].norm() > 0 and (ours[name] - theirs[name]).norm() <= tolerance * ours[name].norm() for name in ours
     )
     losses = [[row["loss"] for row in lines(folder / "loss.jsonl")] for folder in (first, second)]
     assert losses[0] == pytest.approx(losses[1], rel=tolerance, abs=0)

@@ -241,3 +241,35 @@ def test_the_self_check_notices_wrong_decoding_and_wrong_gradients(model, monkey
     monkeypatch.setattr(torch, "_softmax_backward_data", lambda gradient, *_: gradient * 0)
     with pytest.raises(CaseError, match="gradients"):
         self_check(*load(model(), lora=True))
+
+
+def ragged_attention(query, key, value, bounds, causal, scale, seqused_k=None):
+    """What flash attention computes, for machines that lack it."""
+    query_at, key_at, most_queries, most_keys = bounds
+    assert query_at.dtype == key_at.dtype == torch.int32 and query_at[-1] == len(query) and key_at[-1] == len(key)
+    key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], 1) for states in (key, value))
+    outputs, totals = [], []
+    for n in range(len(query_at) - 1):
+        keys = slice(key_at[n], key_at[n + 1] if seqused_k is None else key_at[n] + seqused_k[n])
+        scores = torch.einsum("qhd,khd->hqk", query[query_at[n] : query_at[n + 1]], key[keys]) * scale
+        rows, columns = scores.shape[1:]
+        assert rows <= most_queries and columns <= most_keys
+        if causal:  # the last query lines up with the last key
+            scores = scores + torch.full_like(scores, -torch.inf).triu(columns - rows + 1)
+        outputs.append(torch.einsum("hqk,khd->qhd", scores.softmax(-1), value[keys]))
+        totals.append(scores.logsumexp(-1))
+    return torch.cat(outputs), torch.cat(totals, 1)
+
+
+def test_the_fused_path_s_bookkeeping_in_float32(model, monkeypatch):
+    for module in ("attention", "decoding"):
+        monkeypatch.setattr(f"case.model.{module}.has_flash", lambda *_: True)
+        monkeypatch.setattr(f"case.model.{module}.flash", ragged_attention)
+    monkeypatch.setattr("case.model.decoding.Rows._replay", lambda table, rows: table._step(rows, table.span))
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
+    found = self_check(*load(model())) | self_check(*load(model(), lora=True))
+    assert max(found.values()) < 1e-4
+    engine, encoder = load(model())
+    prompts = [encoder.prompt(question).tokens for question in QUESTIONS]
+    written = dict(generate(engine, prompts, 20, lambda index, new: len(new) > 4 * index, 3))
+    assert all(tokens == flat_greedy(engine, prompts[index], len(tokens)) for index, tokens in written.items())

@@ -69,7 +69,7 @@ def test_results_made_otherwise_are_neither_reused_nor_replaced(project, model, 
 
 def test_a_finished_adapter_is_left_alone_and_its_folder_is_not_for_results(project, capsys):
     before = contents(project.adapter)
-    project.train(project.adapter)
+    project.train(project.adapter, "--overwrite")
     assert "already holds" in capsys.readouterr().out
     for flags in ("", "--overwrite"):
         with pytest.raises(CaseError, match="another script"):

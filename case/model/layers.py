@@ -18,11 +18,11 @@ def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
     on_cpu = weights[0].device.type == "cpu"
     # Packing keeps up to two more copies of the weights, so it is for models that leave room.
     pack = on_cpu and native_bfloat16() and 4 * sum(w.nbytes for w in weights) < free_memory(weights[0].device)
-    adapters = {part for layer in net.modules() if isinstance(layer, LoraLayer) for part in _lora_parts(layer)}
+    adapters = {part for layer in net.modules() for part in _lora_parts(layer)}
     forwards: dict[nn.Module, Forward] = {}
     for layer in net.modules():
-        if _lora_parts(layer):
-            forwards[layer] = partial(_lora, layer.base_layer, *_lora_parts(layer), layer.scaling["default"])
+        if parts := _lora_parts(layer):
+            forwards[layer] = partial(_lora, layer.base_layer, parts[0], parts[1], layer.scaling["default"])
         elif pack and type(layer) is nn.Linear and layer not in adapters and layer.weight.dtype == torch.bfloat16:
             forwards[layer] = _PackedLinear(layer)
         elif type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon"):

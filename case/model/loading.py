@@ -74,7 +74,7 @@ class Checkpoint:
             dtype=precision,
             device_map={"": device},
             use_safetensors=True,
-            use_kernels=False,  # else transformers fetches code from the hub, and swaps it in at each train() and eval()
+            use_kernels=False,  # else transformers swaps in code from the hub at each train() and eval()
             output_loading_info=True,
             **options,
         )

@@ -54,8 +54,9 @@ def self_check(engine: Engine, encoder: Encoder) -> dict[str, float]:
         if not difference <= limits[engine.dtype]:  # NaN fails too
             raise CaseError(
                 f"Self-check failed: on {encoder.name} ({engine.device}, {engine.dtype}), CASE's {what} differ from "
-                f"plain transformers' by {difference:.2g} of their size, where rounding explains {limits[engine.dtype]}. "
-                "Results would be wrong. Try --dtype float32; if that fails too, CASE does not support this model."
+                f"plain transformers' by {difference:.2g} of their size, where rounding explains "
+                f"{limits[engine.dtype]}. Results would be wrong. Try --dtype float32; if that fails too, CASE does "
+                "not support this model."
             )
     return {what: difference for what, (difference, _) in found.items()}
 

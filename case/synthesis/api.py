@@ -1,7 +1,8 @@
 """The teacher behind an OpenAI-compatible endpoint.
 
 The SDK only carries requests. It adds keys and headers from OPENAI_* variables for any host, whatever it is told, and
-neither its time-out nor its retries cover a server that sends keep-alive lines. So headers, deadline and retries are ours.
+neither its time-out nor its retries cover a server that sends keep-alive lines. So the headers, the deadline and
+the retries are ours.
 """
 
 import argparse
