@@ -1,5 +1,6 @@
 """The tree against the flat computation. These run on the GPU where there is one."""
 
+import threading
 from dataclasses import replace
 
 import pytest
@@ -195,6 +196,20 @@ def test_on_one_layer_the_masked_answer_ignores_the_question(model, name):
     assert moved(MASKED) == 0
     assert moved(UNMASKED) > 1e-3
     assert moved(MASKED, lambda branch: replace(branch, cue_start=len(branch.tokens))) > 1e-3  # from the letter on
+
+
+def test_passes_side_by_side_change_nothing(model, monkeypatch):
+    engine, encoder = load(model(), lora=True, checkpointing=True)
+    groups, probes, engine.budget = training_groups(encoder), probe_groups(encoder, MASKED), 1
+    loss, wanted = backpropagate(engine, groups, "token", World()).loss, gradients(engine)
+    choices = Answerer(engine, encoder, 8).choose(probes)
+    threads = set()
+    engine.decoder.register_forward_pre_hook(lambda *_: threads.add(threading.get_ident()))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert backpropagate(engine, groups, "token", World()).loss == pytest.approx(loss, abs=1e-6)
+    assert len(threads) == (2 if engine.device.type == "cpu" else 1)
+    assert all((ours - one).norm() < 1e-5 * one.norm() for ours, one in zip(gradients(engine), wanted, strict=True))
+    assert Answerer(engine, encoder, 8).choose(probes) == choices
 
 
 def test_running_out_of_memory_halves_the_work_and_changes_nothing(model, monkeypatch):

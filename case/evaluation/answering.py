@@ -16,6 +16,7 @@ from case.model.encoding import Encoder, Prompt
 from case.model.engine import Engine, Prefix
 from case.model.generation import generate
 from case.model.loading import Checkpoint
+from case.model.passes import in_passes
 from case.model.selfcheck import self_check
 from case.model.tree import Tokens
 from case.records import CaseError, Question
@@ -89,16 +90,16 @@ class Answerer:
             for row, written in generate(self.engine, prompts, self.max_new_tokens, finished, self.batch_size, prefix):
                 yield indices[row], cut_chain(self.encoder, asked[indices[row]][0], written)
 
-    @torch.no_grad()
     def choose(self, groups: Sequence[Sequence[Probe]]) -> list[list[Choice]]:
         """A choice for each probe. A group is one question's probes, and is not empty."""
         chosen = {}
         for prefix, indices in self._by_prefix([group[0].prompt for group in groups]):
-            passes = self.engine.passes((groups[i] for i in indices), partial(self._choose, prefix), prefix)
-            choices = (choice for _, result in passes for choice in result)
+            passes = in_passes(self.engine, (groups[i] for i in indices), partial(self._choose, prefix), prefix)
+            choices = (choice for result in passes for choice in result)
             chosen.update({index: list(islice(choices, len(groups[index]))) for index in indices})
         return [chosen[index] for index in range(len(groups))]
 
+    @torch.no_grad()
     def _choose(self, prefix: Prefix, probes: list[Probe]) -> list[Choice]:
         engine, head = self.engine, self.engine.head
         states = engine.states([p.branch for p in probes], [[len(p.branch.tokens) - 1] for p in probes], prefix)

@@ -1,35 +1,18 @@
-"""A transformers model that reads token trees, in passes that fit its memory."""
+"""A transformers model that reads token trees."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from case.model.attention import HOOK, Attend, KeysValues, TreeAttention
 from case.model.device import free_memory
 from case.model.layers import quick_forwards
 from case.model.tree import Branch, Tokens, Tree, grow
-from case.records import CaseError
-
-
-class HasBranch(Protocol):
-    @property
-    def branch(self) -> Branch: ...
-
-
-Item = TypeVar("Item", bound=HasBranch)
-Result = TypeVar("Result")
-
-OUT_OF_MEMORY = (
-    "The device ran out of memory on a single sequence. Try --use_4bit, --gradient_checkpointing (in training) or a "
-    "smaller --max_new_tokens (in evaluation)."
-)
 
 
 @dataclass(frozen=True)
@@ -54,7 +37,8 @@ class Engine:
         self.device, self.dtype = net.device, net.get_input_embeddings().weight.dtype
         self._forwards = quick_forwards(net)
         self._hook(True)
-        self.budget = self._token_budget(checkpointing)
+        self.room = self._room(checkpointing)
+        self.budget = min(self.room, 8192 if self.device.type == "cuda" else 1024)  # enough to fill the matrix units
 
     def _hook(self, on: bool) -> None:
         self.net.set_attn_implementation(HOOK if on else "sdpa")
@@ -73,13 +57,13 @@ class Engine:
         finally:
             self._hook(True)
 
-    def _token_budget(self, checkpointing: bool) -> int:
-        """Tokens in a pass: enough to fill the device's matrix units, within half of its free memory."""
+    def _room(self, checkpointing: bool) -> int:
+        """About how many tokens can go through the model at once in half of the free memory."""
         config, training = self.config, self.net.training
         layer = 12 * config.hidden_size + 4 * getattr(config, "intermediate_size", 4 * config.hidden_size)
         kept = config.hidden_size if checkpointing else layer
         per_token = (2 * layer + training * config.num_hidden_layers * kept) * self.dtype.itemsize
-        return min(8192 if self.device.type == "cuda" else 1024, free_memory(self.device) // 2 // per_token)
+        return free_memory(self.device) // 2 // per_token
 
     def tensor(self, values: Sequence[Any] | np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.device)
@@ -119,38 +103,3 @@ class Engine:
         cache: KeysValues = []
         self.prefill([Branch(tokens)], NO_PREFIX, lambda _, key, value: cache.append((key, value)))
         return Prefix(tokens, cache)
-
-    def passes(
-        self, groups: Iterable[Sequence[Item]], work: Callable[[list[Item]], Result], prefix: Prefix = NO_PREFIX
-    ) -> Iterator[tuple[list[Item], Result]]:
-        """Run `work` on as many groups as the budget holds. A group, such as one question's branches, is split only if
-        it runs out of memory alone. `work` must be safe to repeat."""
-
-        def sized(group: Sequence[Item]) -> tuple[Sequence[Item], int]:
-            return group, len(grow([item.branch for item in group], prefix.tokens).tokens)
-
-        fresh, waiting = (sized(group) for group in groups if group), deque[tuple[Sequence[Item], int]]()
-        while True:
-            taken: list[tuple[Sequence[Item], int]] = []
-            tokens = 0
-            while following := (waiting.popleft() if waiting else next(fresh, None)):
-                if taken and tokens + following[1] > self.budget:
-                    waiting.appendleft(following)
-                    break
-                taken.append(following)
-                tokens += following[1]
-            if not taken:
-                return
-            items = [item for group, _ in taken for item in group]
-            try:
-                result = work(items)
-            except torch.OutOfMemoryError:
-                if len(items) == 1:
-                    raise CaseError(OUT_OF_MEMORY) from None
-                self.budget = min(self.budget, tokens) // 2
-                tqdm.write(f"Out of memory: going on with {self.budget} tokens at a time.")
-                if len(taken) == 1:
-                    taken = [sized(items[: len(items) // 2]), sized(items[len(items) // 2 :])]
-                waiting.extendleft(reversed(taken))
-            else:
-                yield items, result

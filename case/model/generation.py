@@ -8,7 +8,8 @@ from tqdm import tqdm
 
 from case.model.decoding import Rows, row_bytes
 from case.model.device import free_memory
-from case.model.engine import OUT_OF_MEMORY, Engine, Prefix
+from case.model.engine import Engine, Prefix
+from case.model.passes import OUT_OF_MEMORY
 from case.model.tree import Tokens, shared_length
 from case.records import CaseError
 

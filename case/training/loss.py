@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from case.model.engine import Engine
+from case.model.passes import in_passes
 from case.model.processes import World
 from case.training.mixture import Example
 
@@ -46,7 +47,8 @@ def backpropagate(engine: Engine, questions: Sequence[Sequence[Example]], reduct
 
     sizes = [weight.numel() for weight in trained]
     total = torch.zeros(sum(sizes) + len(kinds), device=engine.device)
-    for _, part in engine.passes(world.share(questions), one_pass):
+    longest_first = sorted(questions, key=lambda examples: -sum(len(example.tokens) for example in examples))
+    for part in in_passes(engine, world.share(longest_first), one_pass):  # in that order, shares come out even
         total += part
     *gradients, sums = world.add_up(total).split([*sizes, len(kinds)])
     for weight, gradient in zip(trained, gradients, strict=True):
