@@ -23,7 +23,7 @@ KeysValues = list[tuple[Tensor, Tensor]]  # one pair for each layer
 def _hook(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, scaling: float, **_: Any
 ) -> tuple[Tensor, None]:
-    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
     return attend(module.layer_idx, query, key, value, scaling)[None], None
 
 
@@ -149,7 +149,7 @@ def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
 def _weights(q: Tensor, k: Tensor, mask: Tensor, scale: float) -> Tensor:
     scores = q.float() @ k.float().mul(scale).mT  # bfloat16 is too coarse for an exponent
     scores.unflatten(1, (len(mask), -1)).add_(mask.float()[:, None])
-    return scores.softmax(-1).to(q.dtype)
+    return torch.softmax(scores, -1, out=scores).to(q.dtype)
 
 
 class _BlockAttention(torch.autograd.Function):

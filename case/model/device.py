@@ -1,6 +1,8 @@
 """What the machine at hand is good at, and how much room it has."""
 
+import ctypes
 import os
+import platform
 
 import psutil
 import torch
@@ -32,3 +34,11 @@ def free_memory(device: torch.device) -> int:
     free, total = torch.cuda.mem_get_info(device)
     allowed = int(torch.cuda.get_per_process_memory_fraction(device) * total)
     return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each pass's activations back to the system, and the next pass pays for every page again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, most_arenas = -1, -3, -8  # from malloc.h
+        for option, value in ((trim_threshold, -1), (mmap_threshold, 2**25), (most_arenas, 1)):
+            ctypes.CDLL(None).mallopt(option, value)

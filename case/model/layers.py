@@ -101,7 +101,7 @@ class _PackedLora(torch.autograd.Function):
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
         x, narrow, down, up = ctx.saved_tensors
         d_x, d_narrow = _add_low_rank(_product(d_y, ctx.linear.transposed, None), d_y, up.T, down.T, ctx.scale)
-        return d_x, (d_narrow.T @ x).float() * ctx.scale, (narrow.T @ d_y).T.float() * ctx.scale, None, None
+        return d_x, (d_narrow * ctx.scale).T @ x, ((narrow * ctx.scale).T @ d_y).T, None, None
 
 
 def _fused_norm(weight: Tensor, epsilon: float, x: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from case import store
+from case.model.device import keep_freed_memory
 from case.model.engine import Engine
 from case.model.processes import World
 from case.model.tree import grow
@@ -57,6 +58,8 @@ def train(
     world: World,
 ) -> list[dict[str, Any]]:
     """Train the engine's LoRA weights in place, and return the loss log."""
+    if engine.device.type == "cpu":
+        keep_freed_memory()
     trained = [weight for weight in engine.net.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(trained, weight_decay=0.0, fused=True)
     batches = schedule.batches(len(questions))
