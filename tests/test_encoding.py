@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 from tiny import QUESTIONS
+from tokenizers.pre_tokenizers import ByteLevel
 
 from case import prompts
 from case.evaluation.chains import cut_chain, has_ended, sentence_starts
@@ -62,6 +63,13 @@ def test_a_template_that_drops_the_system_text_is_refused(model):
     tokenizer = Checkpoint(model()).encoder().tokenizer
     tokenizer.chat_template = "{{ messages[-1].content }}"
     with pytest.raises(CaseError, match="drops or repeats"):
+        Encoder(tokenizer)
+
+
+def test_a_tokenizer_that_adds_spaces_is_refused(model):
+    tokenizer = Checkpoint(model()).encoder().tokenizer
+    tokenizer.backend_tokenizer.pre_tokenizer = ByteLevel(add_prefix_space=True)
+    with pytest.raises(CaseError, match="in pieces"):
         Encoder(tokenizer)
 
 

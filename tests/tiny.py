@@ -1,5 +1,6 @@
 """Tiny random models of the three families, each with its real chat template (as shipped in trl)."""
 
+import json
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -109,6 +110,9 @@ def save_model(folder, family, seed=0, **changes):
     net.generation_config.update(do_sample=True, temperature=0.6, repetition_penalty=1.3)  # as checkpoints do
     net.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    if family == "r1":  # the real checkpoints name a class that is not their tokenizer's
+        settings = Path(folder, "tokenizer_config.json")
+        settings.write_text(json.dumps(json.loads(settings.read_text()) | {"tokenizer_class": "LlamaTokenizerFast"}))
     return str(folder)
 
 

@@ -31,11 +31,11 @@ def _run(args: Namespace, world: World) -> None:
     folder = args.save_dir
     dataset = load_dataset(args.dataset_path, args.dataset_config, args.limit)
     questions = dataset.split(args.split)
-    stored = (
-        load_stage(args.counterfactual_path, "counterfactuals").join(questions)[0] if args.counterfactual_path else {}
-    )
+    fingerprints = {question.fingerprint for question in questions}
+    rows = load_stage(args.counterfactual_path, "counterfactuals").rows if args.counterfactual_path else []
+    stored = {row["fingerprint"]: (row["chain"], row["target"]) for row in rows if row["fingerprint"] in fingerprints}
     subject = Subject(args.model_path, args.adapter_path, args.thinking, args.max_new_tokens)
-    trials = [Trial(subject.encoder, q, args.use_few_shot, stored.get(q), args.seed) for q in questions]
+    trials = [Trial(subject.encoder, q, args.use_few_shot, seed=args.seed) for q in questions]
     trials, about = _scorable(trials, subject)
     model = subject.load(args.dtype, args.use_4bit, args.batch_size)
 
@@ -54,8 +54,8 @@ def _run(args: Namespace, world: World) -> None:
         "questions": len(trials),
         "data": digest([(trial.question.id, trial.question.fingerprint) for trial in trials]),
         "prompts": digest([digest(trial.prompt.tokens) for trial in trials]),
-        "counterfactuals": digest([vars(argument) for argument in stored.values()]),
-        **{name: flags[name] for name in ("teacher", "teacher_model") if len(stored) < len(questions)},
+        "counterfactuals": digest(stored),
+        **{name: flags[name] for name in ("teacher", "teacher_model", "base_url") if len(stored) < len(fingerprints)},
     }
     with world.owning(folder, settings, (*results.FILES, JOURNAL), args.overwrite):
         asked = [trial.question for trial in trials]

@@ -68,6 +68,9 @@ class Encoder:
         self._plain = Tokenizer(backend.model)
         self._plain.normalizer, self._plain.pre_tokenizer = backend.normalizer, backend.pre_tokenizer
 
+        if self.decode(self.text("One two.\n") + self.text("Three")) != "One two.\nThree":
+            raise CaseError(f"The tokenizer of {self.name} changes text that is encoded in pieces; CASE cannot use it.")
+
         opening = self._render(["system", "user"], True)[-1]
         opened = opening.rfind(prompts.THINK_OPEN) > opening.rfind(prompts.THINK_CLOSE)
         if thinking and not opened and prompts.THINK_CLOSE not in tokenizer.chat_template:

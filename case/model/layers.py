@@ -50,7 +50,8 @@ def _lora(base: nn.Module, down: nn.Linear, up: nn.Linear, scale: float, x: Tens
 
 def _add_low_rank(y: Tensor, x: Tensor, first: Tensor, second: Tensor, scale: float) -> tuple[Tensor, Tensor]:
     narrow = nn.functional.linear(x, first)
-    return y.addmm_(narrow, second.T, alpha=scale), narrow
+    add = y.addmm if y.requires_grad else y.addmm_  # autograd may forbid changing a 4-bit layer's output in place
+    return add(narrow, second.T, alpha=scale), narrow
 
 
 class _PackedLinear:

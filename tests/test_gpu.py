@@ -1,0 +1,52 @@
+"""What only a GPU can show. test_equality.py runs on it too."""
+
+import pytest
+import torch
+from test_equality import gradients, training_groups
+from tiny import QUESTIONS, load
+
+from case.model.attention import has_flash
+from case.model.decoding import Rows
+from case.model.engine import NO_PREFIX
+from case.model.processes import World
+from case.training.loss import backpropagate
+
+pytestmark = pytest.mark.skipif(
+    not torch.cuda.is_available() or not has_flash(torch.device("cuda"), torch.bfloat16),
+    reason="needs a GPU with flash attention",
+)
+
+
+@torch.no_grad()
+def test_decoding_replays_a_graph_and_waits_once_a_round(model):
+    engine, encoder = load(model(), dtype="bfloat16")
+    table = Rows(engine, NO_PREFIX, 4, 400)
+    table.load(0, [encoder.prompt(question).tokens for question in QUESTIONS[:3]])
+    table.advance(3, 2, 300)
+    assert list(table.graphs) == [4]
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with pytest.warns(UserWarning, match="synchronizing") as waits:
+            table.advance(3, 16, 300)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(waits) == 1
+
+
+def test_a_real_shortage_of_memory_halves_the_budget(model):
+    engine, encoder = load(model(intermediate_size=8192), lora=True)
+    groups, engine.budget = training_groups(encoder) * 4, 100_000
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    backpropagate(engine, groups, "token", World())
+    wanted, needed = gradients(engine), torch.cuda.max_memory_reserved()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(needed / 2 / torch.cuda.mem_get_info()[1])
+    try:
+        backpropagate(engine, groups, "token", World())
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert engine.budget < 100_000
+    assert all(
+        (ours - whole).norm() < 1e-3 * whole.norm() for ours, whole in zip(gradients(engine), wanted, strict=True)
+    )
