@@ -13,8 +13,7 @@ import torch
 
 T = TypeVar("T")
 
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["peft", "transformers.models.llama.modeling_llama"])
+_processes = multiprocessing.get_context("spawn")  # a forked process cannot use CUDA
 
 
 @dataclass(frozen=True)
