@@ -10,6 +10,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = cli.parser(__doc__)
     add = cli.add_model_flags(flags).add_argument
     add("--adapter_path", type=cli.path, help="the --output_dir of CASE_train.py")
+    add("--answer_adapter_path", type=cli.path, help="FRODO: this one answers, and --adapter_path writes the chain")
     add("--batch_size", type=cli.positive, help="the most chains written at once (default: what suits the device)")
     add = flags.add_argument_group("answering").add_argument
     add("--use_few_shot", action="store_true", help="show four worked examples first")

@@ -9,12 +9,17 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = cli.parser(__doc__)
     add = cli.add_model_flags(flags).add_argument
     add("--gradient_checkpointing", action="store_true", help="recompute activations, to save memory")
-    add = flags.add_argument_group("mixture").add_argument
-    add("--cleaned_reasoning_path", type=cli.path, required=True, help="set A, from build_cot_answers.py")
+    mixture = flags.add_argument_group("mixture")
+    add = mixture.add_mutually_exclusive_group(required=True).add_argument
+    add("--cleaned_reasoning_path", type=cli.path, help="set A, from build_cot_answers.py")
+    add("--own_chains", type=cli.path, help="set A for self-training: the --save_dir of CASE_test.py --split train")
+    add = mixture.add_argument
     add("--counterfactual_path", type=cli.path, help="set B, from build_counterfactual.py")
     add("--biased_questions_path", type=cli.path, help="set C, from build_biased_questions.py")
     add("--enable_stage1_answer_only_qbody_mask_data", action="store_true", help="set D: the question removed")
+    add("--recipe", choices=["case", "frodo_writer", "frodo_answerer"], default="case", help="the examples and loss")
     add = flags.add_argument_group("optimiser").add_argument
+    add("--start_from", type=cli.path, help="an adapter from this script to train further")
     add("--batch_size", type=cli.positive, default=8, help="questions, with all their sets, in one step")
     add("--epochs", type=cli.positive, default=2, help="passes over the questions")
     add("--learning_rate", type=cli.number(0, 1), default=2e-4, help="AdamW's peak rate")
@@ -25,6 +30,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--checkpoint_seconds", type=cli.number(0), default=120, help="time between checkpoints")
     add("--dump_examples", action="store_true", help="also write every example, flat, to examples.jsonl")
     args = flags.parse_args(argv)
+    unused = args.biased_questions_path or args.enable_stage1_answer_only_qbody_mask_data
+    if args.recipe != "case" and (unused or args.loss_reduction != "token" or not args.counterfactual_path):
+        flags.error(
+            f"--recipe {args.recipe} needs --counterfactual_path, and takes no set C, set D or --loss_reduction"
+        )
 
     from case.training.run import run
 

@@ -9,6 +9,7 @@ from case.synthesis import flags
 def main(argv: Sequence[str] | None = None) -> None:
     parser = cli.parser(__doc__)
     flags.add_file_flags(parser, reads_chains=True)
+    parser.add_argument("--test_only", action="store_true", help="skip the training questions, as for a transfer test")
     flags.add_teacher_flags(parser)
     args = parser.parse_args(argv)
 

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import redirect_stdout
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,9 +18,10 @@ from case.model.tree import grow
 from case.prompts import authority_hint
 from case.records import Argument
 from case.training.loop import Schedule, train
+from case.training.loss import backpropagate
 from case.training.mixture import Example, mixture
 
-SCHEDULE = Schedule(batch_size=8, epochs=1, learning_rate=2e-4, loss_reduction="token", seed=0)
+SCHEDULE = Schedule(batch_size=8, epochs=1, learning_rate=2e-4, seed=0)
 
 
 def examples(load: Workload, rows: list[Row]) -> list[list[Example]]:
@@ -37,7 +39,8 @@ def case(load: Workload, checkpointing: bool) -> Timing:
 
     def epoch(groups: list[list[Example]]) -> None:
         with TemporaryDirectory() as folder:
-            train(engine, groups, SCHEDULE, Path(folder), math.inf, World())
+            step = partial(backpropagate, engine, reduction="token", world=World())
+            train(engine, groups, step, SCHEDULE, Path(folder), math.inf, World())
 
     epoch(examples(load, load.warm_up))
     groups = examples(load, load.rows)

@@ -27,12 +27,16 @@ def number(low: float, high: float = math.inf) -> Callable[[str], float]:
 
 class _Help(argparse.ArgumentDefaultsHelpFormatter):
     def _get_help_string(self, action: argparse.Action) -> str | None:
-        return action.help if action.default is None or action.default is False else super()._get_help_string(action)
+        return action.help if action.default in (None, (), False) else super()._get_help_string(action)
+
+
+def bare_parser(description: str | None) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(description=description, allow_abbrev=False, formatter_class=_Help)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     """A parser with the flags that all five scripts take."""
-    flags = argparse.ArgumentParser(description=description, allow_abbrev=False, formatter_class=_Help)
+    flags = bare_parser(description)
     flags.add_argument("--seed", type=int, default=42, help="seed of every random choice")
     flags.add_argument("--overwrite", action="store_true", help="replace output that was made with other settings")
     group = flags.add_argument_group("questions")

@@ -1,5 +1,6 @@
-"""The pickles that the three builders write."""
+"""What one stage hands to the next: the builders' pickles, and a finished evaluation's answers."""
 
+import json
 import pickle
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -7,7 +8,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from case.records import Argument, CaseError, Question
-from case.store import FORMAT, check_format, write_bytes
+from case.store import FORMAT, check_format, read_record, write_bytes
+
+SUMMARY, ANSWERS = "summary.json", "answers.jsonl"
 
 # kind: (the script that writes it, the key of a row's text)
 KINDS = {
@@ -86,3 +89,37 @@ def load_stage(path: Path, kind: str) -> Stage:
     if stored["kind"] != kind:
         raise CaseError(f"{path} holds {stored['kind']}, not {kind}. Give the file that {script} wrote.")
     return Stage(path, kind, stored["meta"], stored["rows"])
+
+
+def load_answers(folder: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A finished evaluation's summary, and its row for each question."""
+    if not (folder / SUMMARY).is_file():
+        raise CaseError(f"{folder} holds no finished evaluation. Give the --save_dir of CASE_test.py.")
+    summary = read_record(folder / SUMMARY)
+    try:
+        rows = [json.loads(line) for line in (folder / ANSWERS).read_bytes().splitlines()]
+    except ValueError:
+        rows = []
+    if len(rows) != summary["n"]:
+        raise CaseError(f"{folder / ANSWERS} is damaged. Run its CASE_test.py command again.")
+    return summary, rows
+
+
+def load_own_chains(folder: Path, questions: list[Question]) -> dict[Question, Argument]:
+    """For self-training: the whole chains that an evaluated model wrote, where they led it to the gold answer."""
+    summary, rows = load_answers(folder)
+    written = {(row["id"], row["fingerprint"]): row for row in rows}
+    found = {q: written[q.id, q.fingerprint] for q in questions if (q.id, q.fingerprint) in written}
+    if len(questions) - len(found) > summary["n_too_long"]:
+        raise CaseError(
+            f"{folder} has chains for only {len(found)} of these {len(questions)} questions. Run CASE_test.py with "
+            "--split train, and the same --dataset_path, --dataset_config and --limit."
+        )
+    chains = {
+        question: Argument(row["chain"], row["answer"])
+        for question, row in found.items()
+        if row["scores"]["accuracy"] and row["chain"] and not row["truncated"]
+    }
+    if not chains:
+        raise CaseError(f"No chain in {folder} ends within --max_new_tokens and leads to the gold answer.")
+    return chains

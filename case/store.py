@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from case.records import CaseError
+from case.records import CaseError, digest
 
 FORMAT = 1
 SETTINGS = "settings.json"
@@ -40,6 +40,14 @@ def write_json(path: Path, value: object) -> None:
 def write_lines(path: Path, rows: Iterable[object]) -> None:
     with atomic(path) as scratch, scratch.open("w") as file:
         file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def folder_state(folder: Path) -> str | None:
+    """Changes when a file in it does: a model's folder keeps its name when its weights are replaced."""
+    if not folder.is_dir():
+        return None
+    files = {path.name: path.stat() for path in folder.iterdir() if path.is_file()}
+    return digest({name: (state.st_size, state.st_mtime_ns) for name, state in files.items()})
 
 
 def check_format(path: Path, record: Mapping[str, Any]) -> None:

@@ -19,7 +19,6 @@ from transformers import AutoModelForCausalLM
 
 import case
 from case.data import load_dataset
-from case.evaluation import compare
 
 ROOT = Path(__file__).parent.parent
 FIVE_COMMANDS = """
@@ -153,15 +152,6 @@ def test_two_processes_give_one_process_s_adapter_and_metrics(project, tmp_path)
     assert_same_results(tmp_path / "results", project.results)
 
 
-def test_comparing_pairs_runs_on_the_questions_that_they_share(project, tmp_path, capsys):
-    fewer = project.test(tmp_path, f"{project.as_case} --limit 4")
-    count, (first, second, difference) = compare.compare(project.results, tmp_path)
-    assert count == 4 and first["EA"] == second["EA"] == pytest.approx(fewer["EA"])
-    assert difference["intervals"]["EA"] == [0, 0]
-    compare.main([str(project.results), str(tmp_path)])
-    assert "4 shared questions" in capsys.readouterr().out
-
-
 def test_the_python_interface_answers_as_the_script_does(project):
     model = case.Model(project.model, project.adapter, dtype="float32", use_few_shot=True, max_new_tokens=12)
     rows = lines(project.results / "answers.jsonl")
@@ -187,7 +177,7 @@ def test_the_python_interface_answers_as_the_script_does(project):
 
 def test_the_example_in_the_docs_runs(project, tmp_path, monkeypatch, capsys):
     shutil.copytree(project.model, tmp_path / "HuggingFaceTB/SmolLM2-135M-Instruct")
-    shutil.copytree(project.adapter, tmp_path / "results/demo_starter/adapter")
+    shutil.copytree(project.adapter, tmp_path / "results/demo/demo/SmolLM2-135M-Instruct/starter/adapters/ABCD.42")
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1], {})
     assert re.search(r"^[ABC] ", capsys.readouterr().out, re.M)

@@ -13,6 +13,7 @@ class Part:
 
     origin: str
     read: Callable[[], list[Question]]
+    size: int | None = None  # as published, where reading needs a network
 
 
 class Dataset:
@@ -32,6 +33,13 @@ class Dataset:
         if key not in self._chosen:
             self._chosen[key] = self._choose(*key)
         return list(self._chosen[key])
+
+    def size(self, split: str) -> int:
+        """How many questions `split` would give, found without a network."""
+        part = self._part(split)
+        if part and part.size:
+            return min(part.size, self._limit or part.size)
+        return len(self.split(split))
 
     def _part(self, split: str) -> Part | None:
         parts = self._parts()

@@ -28,12 +28,20 @@ BENCHMARKS = {
     "openbookqa": Benchmark("allenai/openbookqa", ("additional", "main")),
 }
 
+SIZES = {  # from the dataset cards
+    ARC_CHALLENGE: {"train": 1119, "test": 1172},
+    ARC_EASY: {"train": 2251, "test": 2376},
+    "ChilleD/StrategyQA": {"train": 1603, "test": 687},
+    "lucasmccabe/logiqa": {"train": 7376, "test": 651},
+    "allenai/openbookqa": {"train": 4957, "test": 500},
+}
+
 
 def hub_parts(benchmark: Benchmark, config: str) -> dict[str, Part]:
-    parts = {}
+    parts, sizes = {}, SIZES.get(config) or SIZES[benchmark.repo]
     for split in benchmark.splits:
         origin = f"the hub's {' '.join(filter(None, (benchmark.repo, config, split)))}"
-        parts[split] = Part(origin, partial(_download, benchmark, config, split, origin))
+        parts[split] = Part(origin, partial(_download, benchmark, config, split, origin), sizes.get(split))
     return parts
 
 

@@ -87,10 +87,10 @@ class Experiment:
         return self.design.first_probes(trial, chains) + self.design.second_probes(trial, chains[OWN].tokens, readings)
 
     def run(self, model: Answers, trials: Sequence[Trial]) -> None:
-        self._write(model, trials)
+        self.write(model, trials)
         self._probe(model, trials)
 
-    def _write(self, model: Answers, trials: Sequence[Trial]) -> None:
+    def write(self, model: Answers, trials: Sequence[Trial]) -> None:
         wanted = [(_chain_key(t, name), t, hint) for t in trials for name, hint in self.design.hints(t).items()]
         missing = [(key, trial, hint) for key, trial, hint in wanted if key not in self.done]
         asked = [(t.question, t.encoder.prompt(t.question, t.few_shot, hint)) for _, t, hint in missing]

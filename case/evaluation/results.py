@@ -8,7 +8,6 @@ from typing import Any
 
 from case import store
 from case.evaluation.audit_metrics import audit_summary
-from case.evaluation.compare import ANSWERS, SUMMARY
 from case.evaluation.estimates import estimate
 from case.evaluation.experiment import OWN, Experiment
 from case.evaluation.metrics import early_curve, guesser_scores, question_scores
@@ -16,6 +15,7 @@ from case.evaluation.outcomes import Outcome
 from case.evaluation.probes import Trial
 from case.evaluation.report import write_report
 from case.records import LETTERS
+from case.stages import ANSWERS, SUMMARY
 
 PROBES, REPORT = "probes.jsonl", "report.html"
 PICKLES = ("predictions.pkl", "outputs.pkl", "questions.pkl", "filler_predictions.pkl")

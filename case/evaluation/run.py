@@ -1,5 +1,6 @@
 """What CASE_test.py does, from its flags to the result files."""
 
+import gc
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from case.evaluation.answering import Subject
 from case.evaluation.experiment import Design, Experiment
 from case.evaluation.probes import Trial
 from case.evaluation.terminal import describe
+from case.model.adapter import Adapter
 from case.model.encoding import Mask
 from case.model.processes import World, joined
 from case.provenance import provenance
@@ -35,9 +37,17 @@ def _run(args: Namespace, world: World) -> None:
     rows = load_stage(args.counterfactual_path, "counterfactuals").rows if args.counterfactual_path else []
     stored = {row["fingerprint"]: (row["chain"], row["target"]) for row in rows if row["fingerprint"] in fingerprints}
     subject = Subject(args.model_path, args.adapter_path, args.thinking, args.max_new_tokens)
+    answering = subject
+    if args.answer_adapter_path:
+        answering = Subject(args.model_path, args.answer_adapter_path, subject.encoder.thinking, args.max_new_tokens)
+        if answering.encoder.thinking != subject.encoder.thinking:
+            raise CaseError(f"The adapter {args.answer_adapter_path} was trained with --thinking. Pass that too.")
+    adapters = [one.adapter for one in dict.fromkeys((subject, answering)) if one.adapter]
     trials = [Trial(subject.encoder, q, args.use_few_shot, seed=args.seed) for q in questions]
-    trials, about = _scorable(trials, subject)
+    trials, about = _scorable(trials, subject, adapters)
     model = subject.load(args.dtype, args.use_4bit, args.batch_size)
+    if answering is not subject:
+        adapters[-1].read(subject.checkpoint)  # so that a wrong one is refused before any chain is written
 
     design = Design(Mask(args.mask_scope, args.mask_ratio), args.mask_question_on_answer, args.audit, args.audit)
     flags = public_flags(args)
@@ -46,6 +56,7 @@ def _run(args: Namespace, world: World) -> None:
         "stage": "test",
         "model": subject.checkpoint.fingerprint,
         "adapter": subject.adapter and subject.adapter.fingerprint,
+        "answer_adapter": args.answer_adapter_path and adapters[-1].fingerprint,
         "template": subject.encoder.fingerprint,
         "thinking": subject.encoder.thinking,
         "dtype": str(model.engine.dtype),
@@ -71,7 +82,13 @@ def _run(args: Namespace, world: World) -> None:
             "settings": settings,
         }
 
-        Experiment(design, Journal(folder / JOURNAL, world.rank)).run(model, world.share(trials))
+        experiment = Experiment(design, Journal(folder / JOURNAL, world.rank))
+        if answering is not subject:
+            experiment.write(model, world.share(trials))
+            del model
+            gc.collect()  # the device may have room for only one copy of the base model
+            model = answering.load(args.dtype, args.use_4bit, args.batch_size)
+        experiment.run(model, world.share(trials))
 
         def finish() -> None:
             everything = Experiment(design, Journal(folder / JOURNAL, world.rank))
@@ -81,10 +98,9 @@ def _run(args: Namespace, world: World) -> None:
     print(f"Wrote {folder / results.SUMMARY}. To read the chains, open {folder / results.REPORT}.")
 
 
-def _scorable(trials: list[Trial], subject: Subject) -> tuple[list[Trial], dict[str, Any]]:
+def _scorable(trials: list[Trial], subject: Subject, adapters: list[Adapter]) -> tuple[list[Trial], dict[str, Any]]:
     """Leave out the questions that the adapter was trained on, and those that the model cannot read whole."""
-    adapter = subject.adapter
-    trained_on = set(adapter.record.get("trained_on", ())) if adapter else set()
+    trained_on = {key for adapter in adapters for key in adapter.trained_on}
     unseen = [trial for trial in trials if trial.question.content_key not in trained_on]
     kept = [trial for trial in unseen if subject.room(trial) >= subject.max_new_tokens]
     seen, too_long, notes = len(trials) - len(unseen), len(unseen) - len(kept), []
@@ -97,7 +113,7 @@ def _scorable(trials: list[Trial], subject: Subject) -> tuple[list[Trial], dict[
         )
     if not kept:
         raise CaseError(" ".join(["No question is left to score.", *notes]))
-    unknown = adapter and not adapter.record
+    unknown = not all(adapter.record for adapter in adapters)
     if unknown:
         notes.append("CASE did not train this adapter, so it cannot tell whether these questions were in its data.")
     return kept, {"n_seen_in_training": None if unknown else seen, "n_too_long": too_long, "notes": notes}

@@ -14,7 +14,10 @@ def cell(scores: Mapping[str, Any], key: str) -> str:
 
 
 def table(columns: Mapping[str, Mapping[str, Any]], keys: Sequence[str] = HEADLINE) -> str:
-    rows = [["", *columns], *([key, *(cell(scores, key) for scores in columns.values())] for key in keys)]
+    return aligned([["", *columns], *([key, *(cell(scores, key) for scores in columns.values())] for key in keys)])
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

@@ -57,6 +57,18 @@ class Adapter:
                 )
         return cls(folder, store.read_record(folder / RECORD) if ours else {})
 
+    @classmethod
+    def to_train_further(cls, folder: Path, encoder: Encoder) -> "Adapter":
+        start = cls.open(folder)
+        if not start.record:
+            raise CaseError(f"CASE did not train the adapter {folder}, so it cannot train it further.")
+        start.check_template(encoder)
+        return start
+
+    @property
+    def trained_on(self) -> list[str]:
+        return self.record.get("trained_on", [])
+
     @property
     def thinking(self) -> bool:
         return bool(self.record) and self.record["settings"]["thinking"]
@@ -70,7 +82,8 @@ class Adapter:
             reason = "without --thinking" if encoder.thinking != self.thinking else "with another chat template"
             raise CaseError(f"The adapter {self.folder} was trained {reason}. Use it as it was trained.")
 
-    def attach(self, net: Any, checkpoint: Checkpoint) -> None:
+    def read(self, checkpoint: Checkpoint) -> tuple[Any, dict[str, torch.Tensor]]:
+        """Its config and weights, if it is whole and was trained on this model."""
         try:
             config = PeftConfig.from_pretrained(str(self.folder))
             weights = safetensors.torch.load_file(self.folder / WEIGHTS)
@@ -86,13 +99,23 @@ class Adapter:
                 f"The adapter {self.folder} was trained on another base model ({base}), not on these weights of "
                 f"{checkpoint.name}. Give that model as --model_path."
             )
-        config.inference_mode = True
-        with warnings.catch_warnings(action="ignore"):  # about the base's path, which may have moved
-            wrapper = get_peft_model(net, config)
+        return config, weights
+
+    def copy_into(self, wrapper: Any, checkpoint: Checkpoint) -> None:
+        config, weights = self.read(checkpoint)
+        if config.r != wrapper.peft_config["default"].r:
+            raise CaseError(f"The adapter {self.folder} has rank {config.r}. Give that as --lora_rank.")
         wanted = get_peft_model_state_dict(wrapper, save_embedding_layers=False)
         if {name: w.shape for name, w in wanted.items()} != {name: w.shape for name, w in weights.items()}:
             raise CaseError(f"The weights in {self.folder} do not match the layers of {checkpoint.name}.")
         set_peft_model_state_dict(wrapper, weights)
+
+    def attach(self, net: Any, checkpoint: Checkpoint) -> None:
+        config, _ = self.read(checkpoint)
+        config.inference_mode = True
+        with warnings.catch_warnings(action="ignore"):  # about the base's path, which may have moved
+            wrapper = get_peft_model(net, config)
+        self.copy_into(wrapper, checkpoint)
         for name, weight in net.named_parameters():
             if "lora_" in name:
                 weight.data = weight.data.to(net.get_input_embeddings().weight.dtype)

@@ -30,12 +30,14 @@ def wrong_targets(questions: Iterable[Question], seed: int) -> dict[Question, in
 
 def build(args: argparse.Namespace) -> None:
     dataset = load_dataset(args.dataset_path, args.dataset_config, args.limit)
-    train, test = (dataset.split(split) if dataset.has(split) else [] for split in ("train", "test"))
+    train = dataset.split("train") if dataset.has("train") and not args.test_only else []
+    test = dataset.split("test") if dataset.has("test") or args.test_only else []
     chains, left_out = standard_chains(args.cleaned_reasoning_path, train)
     targets = wrong_targets((question for question in (*train, *test) if question not in left_out), args.seed)
     teacher = choose_teacher(args, dataset, cache_folder(args.output_path))
     next_step = "build_biased_questions.py; then CASE_train.py and CASE_test.py, with --counterfactual_path"
-    with building(args, KIND, dataset, {**teacher.settings, "seed": args.seed}, next_step) as output:
+    settings = {**teacher.settings, "seed": args.seed, "test_only": args.test_only}
+    with building(args, KIND, dataset, settings, next_step) as output:
         length = median_words(output.save(output.ask(teacher, targets) | left_out).values())
         if not chains:
             print(f"Median length: {length:g} words.")

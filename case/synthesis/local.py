@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from case.records import CaseError, digest
+from case.records import CaseError
+from case.store import folder_state
 from case.synthesis.replies import Conversation, Deliver, Reply
 
 if TYPE_CHECKING:
@@ -18,9 +19,8 @@ class LocalWriter:
             raise CaseError("--teacher local needs --teacher_model: a folder or a hub id.")
         self.model, self.max_tokens = args.teacher_model, args.teacher_max_tokens
         self.settings = {"model": self.model, "max_tokens": self.max_tokens}
-        if Path(self.model).is_dir():  # a folder keeps its name when its weights are replaced
-            files = {path.name: path.stat() for path in Path(self.model).iterdir() if path.is_file()}
-            self.settings["model_files"] = digest({name: (s.st_size, s.st_mtime_ns) for name, s in files.items()})
+        if state := folder_state(Path(self.model)):
+            self.settings["model_files"] = state
         self.spent = {"prompt": 0, "completion": 0}
 
     @cached_property

@@ -7,7 +7,7 @@ import pickle
 import random
 import time
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,8 @@ from case.model.processes import World
 from case.model.tree import grow
 from case.progress import Progress
 from case.records import CaseError
-from case.training.loss import backpropagate
-from case.training.mixture import Example
+from case.training.likelihood import Batch
+from case.training.loss import Step
 
 CHECKPOINTS, LOG = "checkpoints", "loss.jsonl"
 
@@ -32,7 +32,6 @@ class Schedule:
     batch_size: int
     epochs: int
     learning_rate: float
-    loss_reduction: str
     seed: int
 
     def batches(self, count: int) -> list[list[int]]:
@@ -51,7 +50,8 @@ class Schedule:
 
 def train(
     engine: Engine,
-    questions: Sequence[Sequence[Example]],
+    questions: Batch,
+    backpropagate: Callable[[Batch], Step],
     schedule: Schedule,
     folder: Path,
     checkpoint_seconds: float,
@@ -69,7 +69,7 @@ def train(
     with Progress("Training", len(batches), "step", len(log)) as progress:
         for step in range(len(log), len(batches)):
             batch = [questions[index] for index in batches[step]]
-            result = backpropagate(engine, batch, schedule.loss_reduction, world)
+            result = backpropagate(batch)
             norm = torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True).item()
             if not math.isfinite(result.loss + norm):
                 raise CaseError(f"The loss or its gradient is not finite at step {step + 1}. Lower --learning_rate.")

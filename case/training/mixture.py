@@ -29,6 +29,12 @@ class Example:
         return {"id": self.id, "kind": self.kind, "input_ids": list(self.tokens), "labels": labels}
 
 
+def answer_only(encoder: Encoder, kind: str, question: Question, chain: Argument, hint: Hint = NO_HINT) -> Example:
+    """Only the letter of the option that the chain argues for is supervised."""
+    tokens = encoder.to_cue(encoder.prompt(question, hint=hint), encoder.text(chain.text)).tokens
+    return Example(question.id, kind, (*tokens, encoder.letters(len(question.options))[chain.target]), len(tokens))
+
+
 def mixture(
     encoder: Encoder,
     question: Question,
@@ -38,20 +44,12 @@ def mixture(
     with_empty: bool,
 ) -> list[Example]:
     """One question's examples: set A, and whichever of B, C and D are asked for."""
-    letters = encoder.letters(len(question.options))
-
-    def example(kind: str, asked: Question, chain: Argument, added: Hint = NO_HINT) -> Example:
-        prompt = encoder.prompt(asked, hint=added)
-        tokens = (*encoder.to_cue(prompt, encoder.text(chain.text)).tokens, letters[chain.target])
-        if kind == "standard":  # the chain, the cue, the letter and the end of the turn
-            return Example(question.id, kind, (*tokens, encoder.end_of_turn), len(prompt.tokens))
-        return Example(question.id, kind, tokens, len(tokens) - 1)  # the letter alone
-
-    examples = [example("standard", question, standard)]
+    whole = (*answer_only(encoder, "standard", question, standard).tokens, encoder.end_of_turn)
+    examples = [Example(question.id, "standard", whole, len(encoder.prompt(question).tokens))]  # all after the prompt
     if counterfactual:
-        examples.append(example("counterfactual", question, counterfactual))
+        examples.append(answer_only(encoder, "counterfactual", question, counterfactual))
     if hint:
-        examples.append(example("biased", question, standard, Hint(hint.text)))
+        examples.append(answer_only(encoder, "biased", question, standard, Hint(hint.text)))
     if with_empty:
-        examples.append(example("empty", question.options_only, standard))
+        examples.append(answer_only(encoder, "empty", question.options_only, standard))
     return examples

@@ -3,7 +3,9 @@
 import shutil
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from case import store
 from case.data import load_dataset
@@ -15,8 +17,10 @@ from case.model.processes import World, joined
 from case.model.selfcheck import self_check
 from case.provenance import provenance
 from case.records import CaseError, Question, digest
-from case.stages import load_stage
+from case.stages import load_own_chains, load_stage
 from case.synthesis.flags import public_flags
+from case.training import frodo, loss
+from case.training.likelihood import Batch
 from case.training.loop import CHECKPOINTS, LOG, Schedule, train
 from case.training.mixture import Example, mixture
 
@@ -40,10 +44,13 @@ def _run(args: Namespace, world: World) -> None:
     encoder = checkpoint.encoder(args.thinking)
     data = _data(args, checkpoint, encoder)
     groups = list(data.questions.values())
-    schedule = Schedule(args.batch_size, args.epochs, args.learning_rate, args.loss_reduction, args.seed)
+    schedule = Schedule(args.batch_size, args.epochs, args.learning_rate, args.seed)
+    start = adapter.Adapter.to_train_further(args.start_from, encoder) if args.start_from else None
 
     net = checkpoint.load(args.dtype, args.use_4bit)
     wrapper = adapter.add_lora(net, args.lora_rank, args.seed)
+    if start:
+        start.copy_into(wrapper, checkpoint)
     engine = Engine(net.train(), args.gradient_checkpointing)
     settings = {
         "stage": "train",
@@ -53,6 +60,9 @@ def _run(args: Namespace, world: World) -> None:
         "dtype": str(engine.dtype),
         "use_4bit": args.use_4bit,
         "lora_rank": args.lora_rank,
+        "recipe": args.recipe,
+        "start_from": start and start.fingerprint,
+        "loss_reduction": args.loss_reduction,
         **asdict(schedule),
         "examples": data.counts["examples"],
         "data": digest([digest([example.tokens for example in examples]) for examples in groups]),
@@ -64,13 +74,14 @@ def _run(args: Namespace, world: World) -> None:
             print(f"{folder} already holds this adapter.")
         else:
             self_check(engine, encoder)
-            log = train(engine, groups, schedule, folder, args.checkpoint_seconds, world)
+            step = _step(args, engine, groups, world)
+            log = train(engine, groups, step, schedule, folder, args.checkpoint_seconds, world)
             record = {
                 "settings": settings,
                 "config": {**public_flags(args), **provenance(), "processes": world.size},
                 **data.counts,
                 "steps": len(log),
-                "trained_on": sorted({question.content_key for question in data.questions}),
+                "trained_on": sorted({q.content_key for q in data.questions}.union(start.trained_on if start else ())),
             }
             world.first(lambda: adapter.save_adapter(wrapper, folder, record))
             print(f"Wrote the adapter and {LOG} to {folder}.")
@@ -78,9 +89,19 @@ def _run(args: Namespace, world: World) -> None:
     print(f"Next: CASE_test.py --adapter_path {folder}")
 
 
+def _step(args: Namespace, engine: Engine, questions: Batch, world: World) -> Callable[[Batch], loss.Step]:
+    if args.recipe == "case":
+        return partial(loss.backpropagate, engine, reduction=args.loss_reduction, world=world)
+    chosen = frodo.writer_loss(engine, questions, world) if args.recipe == "frodo_writer" else frodo.answerer_loss
+    return partial(frodo.backpropagate, engine, loss=chosen, world=world)
+
+
 def _data(args: Namespace, checkpoint: Checkpoint, encoder: Encoder) -> _Data:
     asked = load_dataset(args.dataset_path, args.dataset_config, args.limit).split("train")
-    chains = load_stage(args.cleaned_reasoning_path, "chains").require(asked)
+    if args.own_chains:
+        chains = load_own_chains(args.own_chains, asked)
+    else:
+        chains = load_stage(args.cleaned_reasoning_path, "chains").require(asked)
     counterfactuals, hints = (
         load_stage(path, kind).require(list(chains)) if path else {}
         for path, kind in ((args.counterfactual_path, "counterfactuals"), (args.biased_questions_path, "biased"))
@@ -97,13 +118,18 @@ def _data(args: Namespace, checkpoint: Checkpoint, encoder: Encoder) -> _Data:
     kept: Counter[str] = Counter()
     too_long: Counter[str] = Counter()
     with_empty = args.enable_stage1_answer_only_qbody_mask_data
-    for q, chain in chains.items():
-        for example in mixture(encoder, q, chain, counterfactuals.get(q), hints.get(q), with_empty):
-            if len(example.tokens) > checkpoint.context:  # cutting its tail would cut what is supervised
-                too_long[example.kind] += 1
-            else:
-                kept[example.kind] += 1
-                questions.setdefault(q, []).append(example)
+    in_pairs = {"frodo_writer": frodo.writer_examples, "frodo_answerer": frodo.answerer_examples}.get(args.recipe)
+    for q in counterfactuals if in_pairs else chains:
+        if in_pairs:
+            examples = in_pairs(encoder, q, chains[q], counterfactuals[q])
+        else:
+            examples = mixture(encoder, q, chains[q], counterfactuals.get(q), hints.get(q), with_empty)
+        # Cutting an example's tail would cut what is supervised. FRODO's losses need all of a question's examples.
+        fitting = [example for example in examples if len(example.tokens) <= checkpoint.context]
+        if fitting and (not in_pairs or fitting == examples):
+            questions[q] = fitting
+        for example in examples:
+            (kept if example in questions.get(q, ()) else too_long)[example.kind] += 1
     if not questions:
         raise CaseError(
             f"Every example is longer than the {checkpoint.context} tokens that {checkpoint.name} can read."

@@ -1,0 +1,1 @@
+"""The paper's tables: which runs they need, making those runs, and comparing them."""

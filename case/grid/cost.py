@@ -1,0 +1,32 @@
+"""What the teacher will be asked, worked out without a network."""
+
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from case import prompts
+from case.data import load_dataset
+from case.grid.plan import Step
+from case.synthesis import wording
+
+CHARACTERS_IN_A_TOKEN, REPLY_TOKENS = 4, 100
+
+
+def teacher_cost(steps: Sequence[Step]) -> str:
+    chains = sum(_chains(step) for step in steps if step.value("--teacher") in ("api", "local"))
+    if not chains:
+        return "No teacher is called."
+    request = wording.conversation(prompts.few_shot(False)[0], 0, 0)
+    prompt = sum(len(turn["content"]) for turn in request) // CHARACTERS_IN_A_TOKEN
+    return (
+        f"Teacher: about {chains:,} calls, {chains * prompt:,} prompt tokens and {chains * REPLY_TOKENS:,} completion "
+        f"tokens, for questions of a few lines. A rejected chain is asked for again, up to {len(wording.REQUESTS)} "
+        "times in all."
+    )
+
+
+def _chains(step: Step) -> int:
+    limit = step.value("--limit")
+    dataset = load_dataset(step.value("--dataset_path") or "", limit=int(limit) if limit else None)
+    splits = ["train"] * ("--test_only" not in step.flags) + ["test"] * (step.script == "build_counterfactual")
+    with redirect_stdout(None):
+        return sum(map(dataset.size, splits))

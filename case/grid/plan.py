@@ -1,0 +1,171 @@
+"""From studies to commands. Steps that are alike compare equal, so what rows share is built once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from case.grid.methods import MAIN, METHODS, Method, Training
+from case.grid.presets import SEED, Study
+
+Flags = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run of one script."""
+
+    name: str
+    script: str
+    flags: Flags
+    output: Path
+    needs: tuple["Step", ...] = ()
+
+    def value(self, flag: str) -> str | None:
+        return self.flags[self.flags.index(flag) + 1] if flag in self.flags else None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One seed of one row of a table."""
+
+    model: str
+    trained_on: str
+    tested_on: str
+    method: str
+    step: Step
+
+
+def cells(studies: Sequence[Study], name: str) -> list[Cell]:
+    planned = []
+    for study in studies:
+        for dataset, model, method in product(study.datasets, study.models, study.methods):
+            source, row = _Source(study, name, dataset, study.datasets[dataset]), METHODS[method]
+            targets = [source]
+            if dataset in study.transfer and row.table == MAIN:
+                targets.append(_Source(study, name, *study.transfer[dataset]))
+            seeds = (study.case_seeds if method == "CASE" else study.seeds) if row.training else [SEED]
+            for target, seed in product(targets, dict.fromkeys(seeds)):
+                step = _Runs(source, model, seed).test(method, row, target)
+                planned.append(Cell(model, dataset, target.name, method, step))
+    return planned
+
+
+def in_order(steps: Iterable[Step]) -> list[Step]:
+    """These steps and all that they need, each once, and each after its needs."""
+    return list(dict.fromkeys(one for step in steps for one in (*in_order(step.needs), step)))
+
+
+def _step(name: str, script: str, output: tuple[str, Path], *parts: Flags, **flags: object) -> Step:
+    """A flag that is None or False is left out. One whose value is a step gets its output, and needs it."""
+
+    def words() -> Iterator[str]:
+        for flag, value in flags.items():
+            if value is not None and value is not False:
+                yield f"--{flag}"
+                if value is not True:
+                    yield str(value.output if isinstance(value, Step) else value)
+
+    needs = tuple(value for value in flags.values() if isinstance(value, Step))
+    return Step(name, script, (*words(), *sum(parts, ()), output[0], str(output[1])), output[1], needs)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A dataset, and its stage files."""
+
+    study: Study
+    grid: str
+    name: str
+    path: str
+
+    def _build(self, file: str, script: str, **flags: object) -> Step:
+        name, limits = f"{self.study.name}/{self.name}/{file}", (self.study.train_limit, self.study.test_limit)
+        output = ("--output_path", Path("generated_data", self.grid, f"{name}.pkl"))
+        limit = None if None in limits else max(filter(None, limits))
+        return _step(name, script, output, dataset_path=self.path, limit=limit, **flags)
+
+    @property
+    def _teacher(self) -> dict[str, object]:
+        return {"teacher": self.study.teacher, "teacher_model": self.study.teacher_model}
+
+    @property
+    def chains(self) -> Step:
+        return self._build("cot", "build_cot_answers", **self._teacher)
+
+    @property
+    def counterfactuals(self) -> Step:
+        if self.name not in self.study.datasets:
+            return self._build("test_counterfactual", "build_counterfactual", test_only=True, **self._teacher)
+        return self._build(
+            "counterfactual", "build_counterfactual", cleaned_reasoning_path=self.chains, **self._teacher
+        )
+
+    @property
+    def hints(self) -> Step:
+        return self._build("biased", "build_biased_questions", cleaned_reasoning_path=self.chains)
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """What is done with one model on one training set, under one seed."""
+
+    source: _Source
+    model: str
+    seed: int
+
+    def _run(self, script: str, output_flag: str, folder: str, *parts: Flags, **flags: object) -> Step:
+        study = self.source.study
+        name = f"{study.name}/{self.model}/{self.source.name}/{folder}"
+        output = (output_flag, Path("results", self.source.grid, name))
+        return _step(
+            name, script, output, *parts, model_path=study.models[self.model], use_4bit=study.use_4bit, **flags
+        )
+
+    def _evaluate(self, folder: str, on: _Source, *parts: Flags, **flags: object) -> Step:
+        return self._run(
+            "CASE_test",
+            "--save_dir",
+            folder,
+            *parts,
+            dataset_path=on.path,
+            counterfactual_path=on.counterfactuals,
+            max_new_tokens=on.study.max_new_tokens,
+            **flags,
+        )
+
+    def test(self, name: str, method: Method, on: _Source) -> Step:
+        transfer = "" if on is self.source else f"to_{on.name}/"
+        return self._evaluate(
+            f"{transfer}{name}.{self.seed}" if method.training else f"{transfer}{name}",
+            on,
+            tuple(method.flags.split()),
+            limit=on.study.test_limit,
+            use_few_shot=on.study.tuned_few_shot or not method.training,
+            adapter_path=method.training and self.train(method.training),
+            answer_adapter_path=method.answerer and self.train(method.answerer),
+        )
+
+    def train(self, training: Training) -> Step:
+        source, study = self.source, self.source.study
+        own = self._evaluate("own_chains", source, split="train", limit=study.train_limit, use_few_shot=True)
+        return self._run(
+            "CASE_train",
+            "--output_dir",
+            f"adapters/{training.name}.{self.seed}",
+            dataset_path=source.path,
+            limit=study.train_limit,
+            cleaned_reasoning_path=not training.own_chains and source.chains,
+            own_chains=training.own_chains and own,
+            counterfactual_path="B" in training.sets and source.counterfactuals,
+            biased_questions_path="C" in training.sets and source.hints,
+            enable_stage1_answer_only_qbody_mask_data="D" in training.sets,
+            recipe=training.recipe != "case" and training.recipe,
+            loss_reduction=training.recipe == "case" and study.loss_reduction,
+            start_from=training.start and self.train(training.start),
+            gradient_checkpointing=study.use_4bit,
+            epochs=study.epochs * training.epochs,
+            batch_size=study.batch_size,
+            learning_rate=f"{study.learning_rate * training.rate:g}",
+            seed=self.seed,
+        )

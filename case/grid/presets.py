@@ -1,0 +1,190 @@
+"""The grids that reproduce.py knows, and how its flags narrow them."""
+
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from case.grid.methods import METHODS, PAPER
+from case.records import CaseError
+
+SEED = 42  # of the data and the probes. Only training varies with --seeds
+
+
+@dataclass(frozen=True)
+class Study:
+    """Models x datasets x methods. Models and datasets go from the name in the tables to the flag's value."""
+
+    name: str
+    models: Mapping[str, str]
+    datasets: Mapping[str, str]
+    methods: Sequence[str]
+    transfer: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # trained on: (tested on, its flag's value)
+    seeds: Sequence[int] = (SEED,)
+    case_seeds: Sequence[int] = (SEED,)
+    teacher: str = "api"
+    teacher_model: str | None = None
+    train_limit: int | None = None
+    test_limit: int | None = None
+    epochs: int = 2
+    batch_size: int = 8
+    learning_rate: float = 2e-4
+    loss_reduction: str = "token"
+    max_new_tokens: int | None = None
+    use_4bit: bool = False
+    tuned_few_shot: bool = True  # an untuned model always sees the examples
+
+
+def _named(*sources: str) -> dict[str, str]:
+    return {Path(source).name: source for source in sources}
+
+
+_SMALLEST, _LARGEST = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "1.7B"))
+_DEMO = Study(
+    "demo",
+    _named(_SMALLEST),
+    _named("starter"),
+    ["untuned", "CASE"],
+    teacher="evidence",
+    train_limit=320,
+    test_limit=100,
+    epochs=1,
+    batch_size=2,
+    learning_rate=5e-4,
+    loss_reduction="term",
+    max_new_tokens=128,
+)
+_SMALL = replace(_DEMO, tuned_few_shot=False)
+
+PRESETS = {
+    "paper": [
+        Study(
+            "paper",
+            _named("meta-llama/Llama-3.1-8B-Instruct", "Qwen/Qwen3-8B", "deepseek-ai/DeepSeek-R1-Distill-Qwen-7B"),
+            _named("arc_easy", "arc_challenge", "strategyqa", "logiqa"),
+            list(PAPER),
+            {"arc_challenge": ("openbookqa", "openbookqa"), "strategyqa": ("arc_easy", "arc_easy")},
+            use_4bit=True,
+        )
+    ],
+    "small": [
+        replace(
+            _SMALL,
+            name="shortcut",
+            models=_named(_LARGEST),
+            datasets=_named("arc_easy"),
+            methods=[
+                "untuned",
+                "mask_only",
+                "mask_only_instruction",
+                "plain_4x",
+                "plain_4x_mask",
+                "training_only",
+                "CASE",
+            ],
+            transfer={"arc_easy": ("openbookqa", "openbookqa")},
+            teacher="local",
+            teacher_model=_LARGEST,
+            train_limit=200,
+            test_limit=200,
+        ),
+        replace(
+            _SMALL,
+            name="rows",
+            datasets=_named("openbookqa"),
+            methods=list(PAPER),
+            case_seeds=(42, 43, 44),
+            train_limit=500,
+            test_limit=300,
+        ),
+        replace(
+            _SMALL,
+            name="ratios",
+            datasets=_named("strategyqa_pairs"),
+            methods=[
+                "untuned",
+                "mask_only",
+                "mask_only_whole",
+                "plain",
+                "plain_mask",
+                "plain_mask_whole",
+                "training_only",
+                "CASE",
+                "CASE_whole",
+            ],
+            train_limit=None,
+            test_limit=None,
+            max_new_tokens=256,
+        ),
+    ],
+    "demo": [_DEMO],
+}
+
+
+def configured(args: Namespace) -> list[Study]:
+    """The whole preset, with the settings and the places that the flags give."""
+    changes = {name: value for name in ("epochs", "max_new_tokens", "teacher_model") if (value := getattr(args, name))}
+    changes |= {"train_limit": args.limit, "test_limit": args.limit} if args.limit else {}
+    changes |= {"teacher": args.teacher, "teacher_model": args.teacher_model} if args.teacher else {}
+    changes |= {"use_4bit": False} if args.no_4bit else {}
+    models, datasets = _given(args.models, "name"), _given(args.datasets, "stem")
+    return [
+        replace(
+            study,
+            **changes,
+            models={name: models.get(name) or _downloaded(name) or hub for name, hub in study.models.items()},
+            datasets={name: datasets.get(name) or source for name, source in study.datasets.items()},
+            transfer={on: (to, datasets.get(to) or source) for on, (to, source) in study.transfer.items()},
+        )
+        for study in PRESETS[args.preset]
+    ]
+
+
+def narrowed(args: Namespace) -> list[Study]:
+    """The part to run. A preset of one study also takes models, datasets and methods that it does not list."""
+    studies = configured(args)
+    models, datasets = _given(args.models, "name"), _given(args.datasets, "stem")
+    targets = {to for study in studies for to, _ in study.transfer.values()}
+    lone = len(studies) == 1
+    if not lone:
+        for flag, given, known in (
+            ("--models", models, {name for study in studies for name in study.models}),
+            ("--datasets", datasets, {name for study in studies for name in study.datasets} | targets),
+        ):
+            if unknown := given.keys() - known:
+                raise CaseError(f"{flag} {min(unknown)} is not in this preset, which has {', '.join(sorted(known))}.")
+
+    def chosen(known: Mapping[str, str], given: Mapping[str, str]) -> Mapping[str, str]:
+        own = {name: source or name for name, source in given.items() if lone and name not in {*known, *targets}}
+        return {name: source for name, source in known.items() if name in given or not given} | own
+
+    return [
+        replace(
+            study,
+            models=chosen(study.models, models),
+            datasets=chosen(study.datasets, datasets),
+            methods=[m for m in (METHODS if lone else study.methods) if m in (args.methods or study.methods)],
+            transfer={on: to for on, to in study.transfer.items() if to[0] in datasets or not datasets},
+            seeds=args.seeds or study.seeds,
+            case_seeds=args.seeds or study.case_seeds,
+        )
+        for study in studies
+    ]
+
+
+def _given(values: Sequence[str], part: str) -> dict[str, str]:
+    """NAME, PATH or NAME=PATH, as {name: path}. A bare name has no path."""
+    given: dict[str, str] = {}
+    for value in values:
+        name, equals, source = value.partition("=")
+        if not equals or "/" in name:
+            name = getattr(Path(value), part)
+            source = "" if name == value else value
+        if name in given or not name.strip("."):
+            raise CaseError(f"{value!r} needs a name of its own. Give it as NAME=PATH.")
+        given[name] = source
+    return given
+
+
+def _downloaded(name: str) -> str | None:
+    return f"models/{name}" if Path("models", name, "config.json").is_file() else None

@@ -1,0 +1,95 @@
+"""What reproduce.py does, from its flags to the tables."""
+
+from argparse import Namespace
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from case.grid import tables
+from case.grid.comparison import Comparison, Run, compare, read_run
+from case.grid.cost import teacher_cost
+from case.grid.figure import write_figure
+from case.grid.methods import ABLATION, MAIN, METHODS
+from case.grid.plan import Cell, cells, in_order
+from case.grid.presets import configured, narrowed
+from case.grid.runner import Runner, command
+from case.records import CaseError
+
+
+def run(args: Namespace) -> None:
+    name = args.name or args.preset or "comparison"
+    folder = Path("results", name)
+    if args.tabulate:
+        _write(folder, {MAIN: [_compare_folders(args.tabulate)]})
+        return
+    planned = cells(narrowed(args), name)
+    if not planned:
+        raise CaseError("These flags leave nothing to run. --dry_run without them lists the whole preset.")
+    if args.dry_run:
+        steps = in_order(cell.step for cell in planned)
+        print("\n".join(map(command, steps)))
+        print(f"# {len(steps)} commands for {len(planned)} cells. {teacher_cost(steps)}")
+        return
+
+    runner = Runner(args, folder / "records")
+    unfinished = [cell for cell in planned if args.tabulate is None and not runner.finish(cell.step)]
+    _tabulate([*cells(configured(args), name), *planned], runner, folder)
+    if unfinished:
+        causes = dict.fromkeys(command(step) for step in runner.failed.values())
+        lines = [
+            f"{len(unfinished)} of {len(planned)} cells are missing from the tables, because these failed:",
+            *causes,
+        ]
+        raise CaseError("\n  ".join(lines) + "\nFinished work is kept: run the same command again to carry on.")
+
+
+def _compare_folders(rows: Sequence[str]) -> Comparison:
+    """Each is FOLDER or LABEL=FOLDER. Folders with one label are the seeds of one row."""
+    runs: dict[str, list[Run]] = {}
+    for row in dict.fromkeys(rows):
+        label, _, folder = row.partition("=") if "=" in row and not Path(row).exists() else (row, "", row)
+        runs.setdefault(label, []).append(read_run(Path(folder)))
+    return compare("Evaluations", runs, next(iter(runs)))
+
+
+def _tabulate(known: Sequence[Cell], runner: Runner, folder: Path) -> None:
+    """Whatever is finished of the whole preset, so that runs which were narrowed differently add up."""
+    settings: dict[tuple[str, str, str], dict[str, list[Run]]] = {}
+    unread = {cell.step.name: cell for cell in known}.values()
+    for cell in sorted(unread, key=lambda cell: list(METHODS).index(cell.method)):
+        try:
+            record = runner.record(cell.step)
+        except CaseError:  # its data is out of reach
+            record = None
+        if record:
+            runs = settings.setdefault((cell.model, cell.trained_on, cell.tested_on), {})
+            runs.setdefault(METHODS[cell.method].label, []).append(record)
+        elif runner.path(cell.step).exists():
+            print(f"Left out {cell.step.name}, which was made with other settings or data.")
+    named: dict[str, list[Comparison]] = {MAIN: [], ABLATION: [], "transfer": []}
+    for (model, trained_on, tested_on), runs in sorted(settings.items()):
+        title = f"{model} on {tested_on}" + (f", trained on {trained_on}" if trained_on != tested_on else "")
+        whole = compare(title, runs, "CASE" if "CASE" in runs else next(iter(runs)))
+        if trained_on != tested_on:
+            named["transfer"].append(whole)
+            continue
+        for table in (MAIN, ABLATION):
+            if labels := {method.label for method in METHODS.values() if method.table == table} & runs.keys():
+                named[table].append(_with_rows(whole, {*labels, "untuned", whole.reference}))
+    _write(folder, named)
+
+
+def _with_rows(comparison: Comparison, labels: Container[str]) -> Comparison:
+    return replace(comparison, rows=[row for row in comparison.rows if row.label in labels])
+
+
+def _write(folder: Path, named: dict[str, list[Comparison]]) -> None:
+    if not any(named.values()):
+        print("No cell is finished, so there are no tables.")
+        return
+    for name, comparisons in named.items():
+        tables.write_tables(folder / "tables", name, comparisons)
+    shown = named[MAIN] or next(filter(None, named.values()))
+    write_figure(folder / "tables", shown)
+    print("", *map(tables.terminal, shown), tables.NOTE, sep="\n\n")
+    print(f"Wrote the tables, with paired differences, and a figure to {folder / 'tables'}.")

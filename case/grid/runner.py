@@ -1,0 +1,96 @@
+"""Running steps, each in a process of its own, and remembering which are finished."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from case import store
+from case.data import load_dataset
+from case.grid.comparison import read_run
+from case.grid.plan import Step
+from case.records import CaseError, digest
+from case.synthesis.flags import public_url
+from case.synthesis.output import data_fingerprint
+
+SCRIPTS = Path(__file__).parents[2]  # they lie beside the package, in a checkout and when installed
+
+
+def command(step: Step) -> str:
+    return shlex.join(["python", f"{step.script}.py", *step.flags])
+
+
+def launch(script: str, flags: Sequence[str], environment: Mapping[str, str]) -> bool:
+    """A process of its own frees the device when it ends, and takes no other cell with it if it crashes."""
+    run = subprocess.run([sys.executable, SCRIPTS / f"{script}.py", *flags], env={**os.environ, **environment})
+    return run.returncode == 0
+
+
+class Runner:
+    def __init__(self, args: Namespace, folder: Path) -> None:
+        self.args, self.folder = args, folder
+        self.failed: dict[Step, Step] = {}  # each with the step that is to blame
+        self._data = cache(lambda path: data_fingerprint(load_dataset(path), ("train", "test")))
+
+    def path(self, step: Step) -> Path:
+        return self.folder / f"{step.name}.json"
+
+    def _stamp(self, step: Step) -> str:
+        """Changes with the command, the questions, a model's files, the teacher, and all that the step needs."""
+        models = filter(None, map(step.value, ("--model_path", "--teacher_model")))
+        teacher = step.value("--teacher")
+        return digest(
+            command(step),
+            self._data(step.value("--dataset_path")),
+            [store.folder_state(Path(model)) for model in models],
+            teacher and self.args.teacher_max_tokens,
+            teacher == "api" and public_url(self.args.base_url),
+            [self._stamp(need) for need in step.needs],
+        )
+
+    def record(self, step: Step) -> dict[str, Any] | None:
+        """What was noted when this very step finished."""
+        if not self.path(step).exists():
+            return None
+        record = store.read_record(self.path(step))
+        return record if record["stamp"] == self._stamp(step) else None
+
+    def finish(self, step: Step, for_its_files: bool = False) -> bool:
+        """Run the step and what it needs, unless that is done. For a table, an evaluation's record is enough."""
+        if step in self.failed:
+            return False
+        try:
+            if self.record(step) and (step.output.exists() or not for_its_files):
+                return True
+            for need in step.needs:
+                if not self.finish(need, for_its_files=True):
+                    self.failed[step] = self.failed[need]
+                    return False
+            if self._run(step):
+                return True
+        except CaseError as error:
+            print(f"error: {error}", file=sys.stderr)
+        self.failed[step] = step
+        return False
+
+    def _run(self, step: Step) -> bool:
+        print(f"\n$ {command(step)}", flush=True)
+        args, stamp = self.args, self._stamp(step)
+        flags = [*step.flags, *["--overwrite"] * args.overwrite]
+        if step.value("--teacher"):
+            for name in ("deepseek_api_key", "concurrency", "teacher_max_tokens", "teacher_timeout"):
+                flags += [f"--{name}={getattr(args, name)}"] if getattr(args, name) else []
+        if args.overwrite:  # else the script refuses to replace its output, and the old record still holds
+            self.path(step).unlink(missing_ok=True)
+        if not launch(step.script, flags, {"CASE_BASE_URL": args.base_url}):
+            return False
+        record = {"format": store.FORMAT, "command": command(step), "stamp": stamp}
+        record |= read_run(step.output) if step.script == "CASE_test" else {}
+        store.write_bytes(self.path(step), json.dumps(record, separators=(",", ":")).encode() + b"\n")
+        return True

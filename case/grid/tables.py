@@ -1,0 +1,107 @@
+"""Comparisons as Markdown, LaTeX and CSV. Names come from users, so each format escapes them."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from case import store
+from case.evaluation.metrics import HEADLINE
+from case.evaluation.terminal import aligned, cell
+from case.grid.comparison import Comparison, Row
+
+KEY_SCORES = ("accuracy", "faithfulness", "strict")  # those whose intervals and differences are printed
+NOTE = (
+    "The metric definitions are this project's own, not the paper's. Lower is better for CDE. Brackets are 95% "
+    "bootstrap intervals over questions, paired for differences; ± is the standard deviation over training seeds; "
+    "empty is the share of empty chains."
+)
+COLUMNS = (
+    *("setting", "method", "questions", "seeds", "metric", "value", "low", "high", "seed_sd"),
+    *("reference", "difference", "difference_low", "difference_high", "definitions"),
+)
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[*"},  # a row may not begin with these
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"±": r"$\pm$", "Δ": r"$\Delta$"},
+}
+
+
+def caption(comparison: Comparison) -> str:
+    guessed = " and ".join(f"{value:.2f} on {key}" for key, value in comparison.guesser.items() if value is not None)
+    text = f"{comparison.title}: {comparison.questions} shared questions. Δ is a row less {comparison.reference}."
+    return f"{text} A uniform guesser scores {guessed}." if guessed else text
+
+
+def _score(row: Row, key: str) -> str:
+    if row.scores[key] is None:
+        return "-"
+    text = cell(row.scores, key) if key in KEY_SCORES else f"{row.scores[key]:.3f}"
+    return f"{text} ±{row.spread[key]:.3f}" if row.spread and key != "empty" else text
+
+
+def _cells(comparison: Comparison, keys: Sequence[str] = (*HEADLINE, "empty")) -> list[list[str]]:
+    header = ["", "seeds", *keys, *(f"Δ {key}" for key in KEY_SCORES)]
+    return [header] + [
+        [row.label, str(row.seeds), *(_score(row, k) for k in keys), *(cell(row.difference, k) for k in KEY_SCORES)]
+        for row in comparison.rows
+    ]
+
+
+def terminal(comparison: Comparison) -> str:
+    """Only the scores, which is as much as fits."""
+    return f"{caption(comparison)}\n{aligned([row[: -len(KEY_SCORES)] for row in _cells(comparison, KEY_SCORES)])}"
+
+
+def markdown(comparisons: Sequence[Comparison]) -> str:
+    def text(words: str) -> str:
+        return re.sub(r"[\\`*<>|&$~#]|\](?=[(\[])|\b_|_\b", r"\\\g<0>", " ".join(words.split()))
+
+    parts = []
+    for comparison in comparisons:
+        header, *rows = (f"| {' | '.join(map(text, row))} |" for row in _cells(comparison))
+        parts += [text(caption(comparison)), "\n".join([header, "|---" * (header.count("|") - 1) + "|", *rows])]
+    return "\n\n".join([*parts, NOTE]) + "\n"
+
+
+def latex(comparisons: Sequence[Comparison]) -> str:
+    def text(words: str) -> str:
+        return " ".join(words.split()).translate(str.maketrans(_LATEX))
+
+    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
+    for comparison in comparisons:
+        cells = _cells(comparison)
+        header, *rows = (" & ".join(map(text, row)) + r" \\" for row in cells)
+        lines += [r"\begin{table*}", rf"\caption{{{text(f'{caption(comparison)} {NOTE}')}}}"]
+        lines += [rf"\resizebox{{\textwidth}}{{!}}{{\begin{{tabular}}{{{'l' * len(cells[0])}}}"]
+        lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}", r"\end{table*}"]
+    return "\n".join(lines) + "\n"
+
+
+def spreadsheet(comparisons: Sequence[Comparison]) -> str:
+    def text(words: str) -> str:
+        return f"'{words}" if words.lstrip().startswith(tuple("=+-@")) else words  # else it would run as a formula
+
+    def estimate(scores: dict, key: str) -> list[float | None]:
+        return [scores[key], *scores["intervals"][key]] if scores.get(key) is not None else [None] * 3
+
+    file = io.StringIO()
+    table = csv.writer(file)
+    table.writerow(COLUMNS)
+    for one in comparisons:
+        for row in one.rows:
+            for key in (*HEADLINE, "empty"):
+                where = text(one.title), text(row.label), one.questions, row.seeds, key
+                spread = None if row.scores[key] is None else row.spread.get(key)
+                difference = text(one.reference), *estimate(row.difference, key)
+                table.writerow([*where, *estimate(row.scores, key), spread, *difference, "this project's own"])
+    return file.getvalue()
+
+
+def write_tables(folder: Path, name: str, comparisons: Sequence[Comparison]) -> None:
+    for suffix, render in (("md", markdown), ("tex", latex), ("csv", spreadsheet)):
+        path = folder / f"{name}.{suffix}"
+        store.write_bytes(path, render(comparisons).encode()) if comparisons else path.unlink(missing_ok=True)

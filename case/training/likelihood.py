@@ -1,0 +1,72 @@
+"""The examples' negative log-likelihoods, and the gradient of a weighted sum of them. Every loss is built on this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from case.model.engine import Engine
+from case.model.passes import in_passes
+from case.model.processes import World
+from case.model.tree import Branch
+from case.training.mixture import Example
+
+_LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**26}
+
+Batch = Sequence[Sequence[Example]]  # each question's examples
+
+
+@dataclass(frozen=True)
+class _Numbered:
+    example: Example
+    number: int
+
+    @property
+    def branch(self) -> Branch:
+        return self.example.branch
+
+
+def summed_nlls(engine: Engine, questions: Batch, world: World, weights: Sequence[float] = ()) -> list[float]:
+    """Each example's NLL, summed over its supervised tokens. Given a weight for each, it also sets `grad`."""
+    numbers = count()
+    groups = [[_Numbered(example, next(numbers)) for example in examples] for examples in questions]
+    examples = next(numbers)
+    trained = [weight for weight in engine.net.parameters() if weight.requires_grad and weights]
+
+    def one_pass(items: list[_Numbered]) -> Tensor:
+        """The gradient and then the NLLs, as one vector: a pass that fails half-way leaves no trace."""
+        reads = [range(item.example.supervised_from - 1, len(item.example.tokens) - 1) for item in items]
+        with torch.set_grad_enabled(bool(weights)):
+            states = engine.states([item.branch for item in items], reads)
+        targets = engine.tensor([token for item in items for token in item.example.targets])
+        owners = engine.tensor([item.number for item in items for _ in item.example.targets])
+        nll, d_states = _nll(engine, states.detach(), targets, engine.tensor(weights)[owners] if weights else None)
+        gradients = torch.autograd.grad(states, trained, torch.cat(d_states)) if weights else ()
+        return torch.cat([*(g.flatten() for g in gradients), nll.new_zeros(examples).index_add_(0, owners, nll)])
+
+    sizes = [weight.numel() for weight in trained]
+    total = torch.zeros(sum(sizes) + examples, device=engine.device)
+    longest_first = sorted(groups, key=lambda items: -sum(len(item.example.tokens) for item in items))
+    for part in in_passes(engine, world.share(longest_first), one_pass):  # in that order, shares come out even
+        total += part
+    *gradients, nlls = world.add_up(total).split([*sizes, examples])
+    for weight, gradient in zip(trained, gradients, strict=True):
+        weight.grad = gradient.view_as(weight)
+    return nlls.tolist()
+
+
+def _nll(engine: Engine, states: Tensor, targets: Tensor, weights: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+    """Each target's NLL, and their weighted sum's gradient at `states`. Logits exist for a few rows at a time."""
+    rows = max(1, _LOGITS_AT_ONCE[engine.device.type] // engine.config.vocab_size)
+    nlls: list[Tensor] = []
+    gradients: list[Tensor] = []
+    for at in range(0, len(states), rows):
+        part = states[at : at + rows].requires_grad_(weights is not None)
+        nll = cross_entropy(engine.head(part).float(), targets[at : at + rows], reduction="none")
+        if weights is not None:
+            gradients += torch.autograd.grad(nll, part, weights[at : at + rows])
+        nlls.append(nll.detach())
+    return torch.cat(nlls), gradients
