@@ -36,5 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     run(args)
 
 
+command = cli.command(main)
+
 if __name__ == "__main__":
-    cli.run(main)
+    command()

@@ -16,5 +16,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     biases.build(args)
 
 
+command = cli.command(main)
+
 if __name__ == "__main__":
-    cli.run(main)
+    command()

@@ -17,5 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     chains.build(args)
 
 
+command = cli.command(main)
+
 if __name__ == "__main__":
-    cli.run(main)
+    command()

@@ -18,5 +18,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     counterfactuals.build(args)
 
 
+command = cli.command(main)
+
 if __name__ == "__main__":
-    cli.run(main)
+    command()

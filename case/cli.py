@@ -5,6 +5,7 @@ import errno
 import math
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from case.records import CaseError
@@ -72,8 +73,12 @@ def path(text: str) -> Path:
     return Path(text)
 
 
-def run(main: Callable[[Sequence[str] | None], object]) -> None:
-    """Run a script's `main`, and turn what the user can cure into a short message."""
+def command(main: Callable[[Sequence[str] | None], object]) -> Callable[[], None]:
+    """A script's `main` as the shell runs it: what the user can cure becomes a short message."""
+    return partial(_run, main)
+
+
+def _run(main: Callable[[Sequence[str] | None], object]) -> None:
     again = "Finished work is kept: run the same command again to carry on."
     try:
         main(None)

@@ -63,7 +63,8 @@ def test_the_five_commands_run_as_written(tmp_path, model):
         )
     assert run.returncode == 0, run.stderr
     assert len(teacher.requests) == 3 + 6
-    assert "tokens/s" in run.stderr and "Warning" not in run.stderr
+    assert "tokens/s" in run.stderr
+    assert all(line.startswith(("Training", "Writing", "Probing")) for line in run.stderr.splitlines() if line)
     assert re.search(r"^strict +\S", run.stdout, re.M)
 
     folder = tmp_path / "results/case_evaluation"

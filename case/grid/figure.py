@@ -14,6 +14,11 @@ from case.grid.comparison import Comparison
 
 
 def write_figure(folder: Path, comparisons: Sequence[Comparison]) -> None:
+    paths = [folder / "figure.png", folder / "figure.pdf"]
+    if not comparisons:
+        for path in paths:
+            path.unlink(missing_ok=True)
+        return
     labels = dict.fromkeys(row.label for comparison in comparisons for row in comparison.rows)
     looks = dict(zip(labels, zip(cycle(colormaps["tab10"](range(10))), cycle("osD^vPX")), strict=False))
     columns = min(4, len(comparisons))
@@ -32,6 +37,6 @@ def write_figure(folder: Path, comparisons: Sequence[Comparison]) -> None:
                 axes.plot(intervals["accuracy"], [y, y], [x, x], intervals["faithfulness"], color=colour, alpha=0.4)
                 (handles[row.label],) = axes.plot(x, y, color=colour, marker=marker, linestyle="")
         figure.legend(handles.values(), handles, loc="outside right upper", frameon=False)
-        for kind in ("png", "pdf"):
-            with store.atomic(folder / f"figure.{kind}") as scratch:
-                figure.savefig(scratch, format=kind, dpi=150)
+        for path in paths:
+            with store.atomic(path) as scratch:
+                figure.savefig(scratch, format=path.suffix[1:], dpi=150)

@@ -33,7 +33,8 @@ def run(args: Namespace) -> None:
 
     runner = Runner(args, folder / "records")
     unfinished = [cell for cell in planned if args.tabulate is None and not runner.finish(cell.step)]
-    _tabulate([*cells(configured(args), name), *planned], runner, folder)
+    all_methods = narrowed(Namespace(**vars(args) | {"methods": list(METHODS)}))  # on models and data of the user's own
+    _tabulate(cells([*configured(args), *all_methods], name), runner, folder)
     if unfinished:
         causes = dict.fromkeys(command(step) for step in runner.failed.values())
         lines = [
@@ -55,8 +56,8 @@ def _compare_folders(rows: Sequence[str]) -> Comparison:
 def _tabulate(known: Sequence[Cell], runner: Runner, folder: Path) -> None:
     """Whatever is finished of the whole preset, so that runs which were narrowed differently add up."""
     settings: dict[tuple[str, str, str], dict[str, list[Run]]] = {}
-    unread = {cell.step.name: cell for cell in known}.values()
-    for cell in sorted(unread, key=lambda cell: list(METHODS).index(cell.method)):
+    distinct = {cell.step.name: cell for cell in known}.values()
+    for cell in sorted(distinct, key=lambda cell: list(METHODS).index(cell.method)):
         try:
             record = runner.record(cell.step)
         except CaseError:  # its data is out of reach
@@ -84,12 +85,12 @@ def _with_rows(comparison: Comparison, labels: Container[str]) -> Comparison:
 
 
 def _write(folder: Path, named: dict[str, list[Comparison]]) -> None:
-    if not any(named.values()):
-        print("No cell is finished, so there are no tables.")
-        return
     for name, comparisons in named.items():
         tables.write_tables(folder / "tables", name, comparisons)
-    shown = named[MAIN] or next(filter(None, named.values()))
+    shown = next(filter(None, named.values()), [])
     write_figure(folder / "tables", shown)
+    if not shown:
+        print("No cell is finished, so there are no tables.")
+        return
     print("", *map(tables.terminal, shown), tables.NOTE, sep="\n\n")
     print(f"Wrote the tables, with paired differences, and a figure to {folder / 'tables'}.")

@@ -13,7 +13,7 @@ from peft import LoraConfig, PeftConfig, get_peft_model, get_peft_model_state_di
 
 from case import store
 from case.model.encoding import Encoder
-from case.model.loading import Checkpoint, weights_fingerprint
+from case.model.loading import Checkpoint, import_bitsandbytes, weights_fingerprint
 from case.records import CaseError
 
 CONFIG, WEIGHTS, RECORD = "adapter_config.json", "adapter_model.safetensors", "training.json"
@@ -21,6 +21,7 @@ CONFIG, WEIGHTS, RECORD = "adapter_config.json", "adapter_model.safetensors", "t
 
 def add_lora(net: Any, rank: int, seed: int) -> Any:
     """Put new LoRA layers into `net`, and return the PEFT wrapper that `save_adapter` takes."""
+    import_bitsandbytes()
     torch.manual_seed(seed)
     return get_peft_model(
         net, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
@@ -113,6 +114,7 @@ class Adapter:
     def attach(self, net: Any, checkpoint: Checkpoint) -> None:
         config, _ = self.read(checkpoint)
         config.inference_mode = True
+        import_bitsandbytes()
         with warnings.catch_warnings(action="ignore"):  # about the base's path, which may have moved
             wrapper = get_peft_model(net, config)
         self.copy_into(wrapper, checkpoint)

@@ -1,10 +1,14 @@
 """Loading a model, its tokenizer and an adapter, with errors that name the cause."""
 
 import hashlib
+import logging
+import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +96,23 @@ class Checkpoint:
         return weights_fingerprint(self._folder.glob("model*.safetensors"))
 
 
+def import_bitsandbytes() -> None:
+    """Call this before peft or transformers import it. On some CPUs it would fetch a kernel from the hub and run it,
+    or warn that it could not, and CASE never uses that kernel."""
+    if "bitsandbytes" in sys.modules or not find_spec("bitsandbytes"):
+        return
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+    kernels = sys.modules.get("kernels")
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    try:
+        import_module("bitsandbytes")
+    finally:
+        del sys.modules["kernels"]
+        sys.modules.update({"kernels": kernels} if kernels else {})
+
+
 def nf4(dtype: torch.dtype) -> Any:
+    import_bitsandbytes()
     warnings.filterwarnings("ignore", module="bitsandbytes")
     return BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype, bnb_4bit_use_double_quant=True

@@ -1,0 +1,219 @@
+"""reproduce.py: the plan, the run and the tables."""
+
+import csv
+import importlib
+import json
+import re
+import shlex
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from mock_teacher import MockTeacher
+from project import lines, words
+
+import reproduce
+from case.data import load_dataset
+from case.grid import runner, tables
+from case.grid.comparison import compare
+from case.grid.methods import PAPER
+from case.records import Argument, CaseError
+
+ROOT = Path(__file__).parent.parent
+MODELS = {"Llama-3.1-8B-Instruct": "llama", "Qwen3-8B": "qwen3", "DeepSeek-R1-Distill-Qwen-7B": "r1"}
+
+
+@pytest.fixture
+def launched(monkeypatch, tmp_path):
+    """The commands that were run, in this process to spare each its imports."""
+    commands = []
+
+    def launch(script, flags, environment):
+        commands.append((script, flags))
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        try:
+            importlib.import_module(script).main(flags)
+        except CaseError as error:
+            print(error)
+            return False
+        return True
+
+    monkeypatch.setattr(runner, "launch", launch)
+    monkeypatch.chdir(tmp_path)
+    return commands
+
+
+def table(path):
+    with Path(path).open() as file:
+        return list(csv.DictReader(file))
+
+
+def dry_run(capsys, flags):
+    reproduce.main(words(flags, "--dry_run"))
+    *commands, last = capsys.readouterr().out.splitlines()
+    return [shlex.split(command) for command in commands], last
+
+
+def test_the_whole_paper_grid_runs(launched, model, monkeypatch):
+    for name, family in MODELS.items():
+        shutil.copytree(model(family, num_hidden_layers=1), f"models/{name}")
+    Path("datasets").mkdir()
+    for number, name in enumerate(["arc_easy", "arc_challenge", "strategyqa", "logiqa", "openbookqa"]):
+        rows = [
+            {"split": split, "question": f"{name} {split} {n}?", "answer": n == 1}
+            | ({} if name == "strategyqa" else {"choices": ["ice", f"wax {number}"], "answer": "AB"[n]})
+            for split in ("train", "test")
+            for n in range(2)
+        ]
+        Path(f"datasets/{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    # Random weights never end a chain, so self-training would have none. Each of these has a test of its own.
+    monkeypatch.setattr("case.training.run.load_own_chains", own_chains)
+    for skipped in ("training.run.self_check", "evaluation.answering.self_check", "evaluation.results.write_report"):
+        monkeypatch.setattr(f"case.{skipped}", lambda *_: None)
+    monkeypatch.setattr("case.evaluation.estimates.RESAMPLES", 5)
+    monkeypatch.setattr("case.prompts.few_shot", lambda _: [])
+    with MockTeacher() as teacher:
+        flags = (
+            f"--preset paper --no_4bit --epochs 1 --max_new_tokens 2 --base_url {teacher.url} --deepseek_api_key KEY"
+        )
+        reproduce.main(words(flags))
+    assert len(teacher.requests) == 4 * (2 + 4) + 2
+    scripts = [script for script, _ in launched]
+    assert scripts.count("CASE_train") == 12 * 10 and scripts.count("CASE_test") == 12 * 15 + 6 * 7
+    for name, settings, rows in (("main", 12, 7), ("ablation", 12, 9), ("transfer", 6, 7)):
+        scores = [row for row in table(f"results/paper/tables/{name}.csv") if row["metric"] == "accuracy"]
+        assert len(scores) == settings * rows and {row["questions"] for row in scores} == {"2"}
+        for suffix in ("md", "tex"):
+            assert "this project's own" in Path(f"results/paper/tables/{name}.{suffix}").read_text()
+    assert Path("results/paper/tables/figure.png").stat().st_size
+    records = "".join(path.read_text() for path in Path("results/paper/records").rglob("*.json"))
+    assert "KEY" not in records and "wax" not in records
+    launched.clear()
+    reproduce.main(words(flags))
+    assert not launched
+
+
+def own_chains(folder, questions):
+    return {
+        q: Argument(row["chain"], q.answer) for q, row in zip(questions, lines(folder / "answers.jsonl"), strict=True)
+    }
+
+
+def test_a_dry_run_needs_no_network_and_writes_nothing(launched, capsys, monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it used the network"))
+    commands, last = dry_run(capsys, "--preset paper --deepseek_api_key SECRET")
+    train, test = 2251 + 1119 + 1603 + 7376, 2376 + 1172 + 687 + 651
+    assert f"about {2 * train + test + 500:,} calls" in last
+    assert len({command[-1] for command in commands}) == len(commands) == 13 + 120 + 222
+    assert "SECRET" not in str(commands) and not launched and not list(Path().iterdir())
+    written = set()
+    for command in commands:
+        assert {word for word in command[:-1] if word.startswith(("results/", "generated_data/"))} <= written
+        written.add(command[-1])
+
+
+def test_each_row_is_trained_and_asked_as_its_name_says(launched, capsys):
+    commands, _ = dry_run(capsys, "--preset paper --models Qwen3-8B --datasets logiqa")
+    by_output = {command[-1]: command for command in commands}
+    sets = {"A": "--cleaned_reasoning_path", "B": "--counterfactual_path", "C": "--biased_questions_path"}
+    sets["D"] = "--enable_stage1_answer_only_qbody_mask_data"
+
+    def row(name):
+        (test,) = (command for output, command in by_output.items() if re.search(rf"logiqa/{name}(\.42)?$", output))
+        mask = " mask" * ("--mask_question_on_answer" in test)
+        if "--adapter_path" not in test:
+            return f"-{mask}"
+        train = by_output[test[test.index("--adapter_path") + 1]]
+        return "".join(s for s, flag in sets.items() if flag in train) + train[train.index("--epochs") + 1] + mask
+
+    assert ", ".join(f"{name} {row(name)}" for name in PAPER) == (
+        "untuned -, mask_only - mask, plain A2, plain_mask A2 mask, plain_4x A8, plain_4x_mask A8 mask, SCOTT AB2, "
+        "FRODO AB2, self_training 2, training_only ABCD2, no_B ACD2 mask, no_C ABD2 mask, no_D ABC2 mask, "
+        "CASE ABCD2 mask"
+    )
+
+
+def test_narrowing(launched, capsys):
+    commands, last = dry_run(
+        capsys, "--preset paper --models Qwen3-8B=my/q --datasets starter --methods CASE --seeds 1 2"
+    )
+    assert "for 2 cells" in last and {c[c.index("--model_path") + 1] for c in commands[3:]} == {"my/q"}
+    assert "for 3 cells" in dry_run(capsys, "--preset small --datasets openbookqa --methods CASE")[1]
+    for flags, message in (
+        ("--preset small --models Qwen3-8B", "not in this preset"),
+        ("--preset small --datasets arc_easy --methods FRODO", "nothing to run"),
+        ("--preset demo --datasets a/x.csv b/x.csv", "a name of its own"),
+    ):
+        with pytest.raises(CaseError, match=message):
+            dry_run(capsys, flags)
+
+
+def test_a_failed_cell_stops_no_other_and_a_stale_one_is_in_no_table(launched, model, capsys):
+    shutil.copy(ROOT / "case/data/starter.csv", "mine.csv")
+    flags = f"--preset demo --datasets mine.csv --limit 3 --max_new_tokens 4 --models good={model()}"
+    with pytest.raises(CaseError, match=r"2 of 4 cells are missing(?s:.*)models/absent"):
+        reproduce.main(words(flags.replace("good=", "models/absent good=")))
+    assert {row["method"] for row in table("results/demo/tables/main.csv")} == {"untuned", "CASE"}
+
+    launched.clear()
+    reproduce.main(words(flags, "--methods plain"))
+    assert [script for script, _ in launched] == ["CASE_train", "CASE_test"]
+    assert len({row["method"] for row in table("results/demo/tables/main.csv")}) == 3
+
+    question = load_dataset("mine.csv", limit=3).split("test")[0].question
+    Path("mine.csv").write_text(Path("mine.csv").read_text().replace(question, f"Now: {question}"))
+    capsys.readouterr()
+    with pytest.raises(CaseError, match="2 of 2 cells are missing"):
+        reproduce.main(words(flags))
+    assert "made with other settings" in capsys.readouterr().out
+    assert not Path("results/demo/tables/main.csv").exists()
+    reproduce.main(words(flags, "--overwrite"))
+    assert {row["method"] for row in table("results/demo/tables/main.csv")} == {"untuned", "CASE"}
+
+
+def test_the_demo_as_make_runs_it(tmp_path, model):
+    make = ["make", "-n", "-o", "install", "demo", f"MODEL={model()}", "FLAGS=--limit 3 --max_new_tokens 4"]
+    _, script, *flags = shlex.split(subprocess.check_output(make, cwd=ROOT, text=True).splitlines()[-1])
+    run = subprocess.run([sys.executable, ROOT / script, *flags], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "3 shared questions" in run.stdout and re.search(r"^CASE +1 +\d", run.stdout, re.M)
+
+
+def test_folders_are_paired_on_the_questions_that_they_share(project, launched, tmp_path):
+    fewer = project.test(tmp_path / "fewer", f"{project.as_case} --limit 4")
+    reproduce.main(["--tabulate", f"all={project.results}", "fewer"])
+    first, second = (row for row in table("results/comparison/tables/main.csv") if row["metric"] == "EA")
+    assert first["questions"] == "4" and float(first["value"]) == float(second["value"]) == pytest.approx(fewer["EA"])
+    assert float(second["difference_low"]) == float(second["difference_high"]) == 0
+    with pytest.raises(CaseError, match="no finished evaluation"):
+        reproduce.main(["--tabulate", "nowhere"])
+
+
+def run_of(accuracies):
+    columns = ["accuracy", "FT", "EA", "CIE", "CDE", "strict", "empty"]
+    questions = {str(n): [value, 1, 1, None, 0, None, 0] for n, value in enumerate(accuracies)}
+    return {"columns": columns, "questions": questions, "guesser": {"faithfulness": None, "strict": None}}
+
+
+def test_seeds_are_averaged_and_differences_are_paired():
+    base = [n % 2 for n in range(100)]
+    seeds = [run_of([1] * (2 * gained) + base[2 * gained :]) for gained in (8, 10, 15)]
+    reference, row = compare("", {"one": [run_of(base)], "three": seeds}, "one").rows
+    assert row.scores["accuracy"] == pytest.approx(0.61) and row.scores["faithfulness"] is None
+    assert row.spread["accuracy"] == pytest.approx(statistics.stdev([0.08, 0.10, 0.15])) and not reference.spread
+    assert row.difference["accuracy"] == pytest.approx(0.11)
+    assert row.difference["intervals"]["accuracy"] == pytest.approx([0.055, 0.17], abs=0.012)
+    assert row.scores["intervals"]["accuracy"][0] < reference.scores["intervals"]["accuracy"][1]
+
+
+def test_names_stay_text():
+    name = r"=1+1 | <b>\x & [a](b) 5%"
+    comparison = [compare(name, {name: [run_of([0, 1])]}, name)]
+    assert r"| =1+1 \| \<b\>\\x \& [a\](b) 5% |" in tables.markdown(comparison)
+    assert r"=1+1 $|$ $<$b$>$\textbackslash{}x \& {[}a](b) 5\% &" in tables.latex(comparison)
+    assert f"\n'{name},'{name}," in tables.spreadsheet(comparison)
