@@ -102,14 +102,23 @@ class _PlainStep:
         self.mask = additive_mask(allowed, table.engine.dtype)
 
     def own(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        return self._attend(query, keys[:, : self.longest], values[:, : self.longest], scale, self.mask)
+        inputs = (query, keys[:, : self.longest], values[:, : self.longest], self.mask)
+        if not query.is_cpu or query.shape[1] > 1:
+            return self._attend(*inputs, scale)
+        # With one query for each key head, a CPU is several times quicker in float32, on rows that fit its cache.
+        parts = zip(*(states.split(max(1, 2**17 // inputs[1][0].numel())) for states in inputs), strict=True)
+        outputs, totals = zip(
+            *(self._attend(q.float(), k.float(), v.float(), mask.float(), scale) for q, k, v, mask in parts),
+            strict=True,
+        )
+        return torch.cat(outputs), torch.cat(totals)
 
     def shared(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        output, total = self._attend(query.flatten(0, 1)[None], keys[None], values[None], scale, None)
+        output, total = self._attend(query.flatten(0, 1)[None], keys[None], values[None], None, scale)
         return output.reshape(query.shape), total.reshape(query.shape[:-1])
 
     @staticmethod
-    def _attend(query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> tuple[Tensor, Tensor]:
         q, k, v = (states.transpose(1, 2) for states in (query, key, value))
         if q.is_cpu:
             output, total = torch._scaled_dot_product_flash_attention_for_cpu(q, k, v, attn_mask=mask, scale=scale)
