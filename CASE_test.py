@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from case import cli
+from case.records import MASK_SCOPES
 from case.synthesis.flags import add_teacher_flags
 
 
@@ -16,8 +17,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--use_few_shot", action="store_true", help="show four worked examples first")
     add("--max_new_tokens", type=cli.positive, help="the longest chain (default: 512, or 4096 in a think block)")
     add("--mask_question_on_answer", action="store_true", help="hide the question from the cue and the answer")
-    add("--mask_scope", choices=["question", "instruction"], default="question", help="instruction hides options too")
+    add("--mask_scope", choices=MASK_SCOPES, default=MASK_SCOPES[0], help="instruction hides options too")
     add("--mask_ratio", type=cli.number(0, 1), help="leading share of the question to hide (default: 1; yes/no 0.8)")
+    add(
+        "--also_masks",
+        nargs="+",
+        type=cli.mask,
+        default=(),
+        metavar="MASK",
+        help="also score the same chains under each of these: off, SCOPE or SCOPE:RATIO",
+    )
     add = flags.add_argument_group("scoring").add_argument
     add("--split", choices=["train", "validation", "test"], default="test", help="the questions to score")
     add("--counterfactual_path", type=cli.path, help="from build_counterfactual.py; a teacher writes any that it lacks")
@@ -26,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--dump_probes", action="store_true", help="also write every probe, flat, to probes.jsonl")
     add_teacher_flags(flags)
     args = flags.parse_args(argv)
-    if (args.mask_ratio is not None or args.mask_scope != "question") and not (
+    if (args.mask_ratio is not None or args.mask_scope != MASK_SCOPES[0]) and not (
         args.mask_question_on_answer or args.audit
     ):
         flags.error("--mask_scope and --mask_ratio do nothing without --mask_question_on_answer or --audit")

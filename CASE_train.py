@@ -17,7 +17,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--counterfactual_path", type=cli.path, help="set B, from build_counterfactual.py")
     add("--biased_questions_path", type=cli.path, help="set C, from build_biased_questions.py")
     add("--enable_stage1_answer_only_qbody_mask_data", action="store_true", help="set D: the question removed")
-    add("--recipe", choices=["case", "frodo_writer", "frodo_answerer"], default="case", help="the examples and loss")
+    recipes = ["case", "robust", "frodo_writer", "frodo_answerer"]
+    add("--recipe", choices=recipes, default="case", help="robust also supervises the chain under hints")
     add = flags.add_argument_group("optimiser").add_argument
     add("--start_from", type=cli.path, help="an adapter from this script to train further")
     add("--batch_size", type=cli.positive, default=8, help="questions, with all their sets, in one step")
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--dump_examples", action="store_true", help="also write every example, flat, to examples.jsonl")
     args = flags.parse_args(argv)
     unused = args.biased_questions_path or args.enable_stage1_answer_only_qbody_mask_data
-    if args.recipe != "case" and (unused or args.loss_reduction != "token" or not args.counterfactual_path):
+    if args.recipe.startswith("frodo") and (unused or args.loss_reduction != "token" or not args.counterfactual_path):
         flags.error(
             f"--recipe {args.recipe} needs --counterfactual_path, and takes no set C, set D or --loss_reduction"
         )

@@ -30,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--limit", type=cli.positive, help="use this many questions of each split")
     add("--epochs", type=cli.positive, help="CASE's; plain_4x gets four times as many")
     add("--max_new_tokens", type=cli.positive, help="the longest chain")
+    add("--audit", action="store_true", help="audit every evaluation, and add hint_uptake to the tables")
     add("--no_4bit", action="store_true", help="leave out --use_4bit and --gradient_checkpointing")
     add_teacher_flags(flags)
     flags.set_defaults(teacher=None)

@@ -10,7 +10,7 @@ from case.evaluation.answering import Subject
 from case.evaluation.chains import Chain
 from case.evaluation.probes import UNMASKED, Trial, View
 from case.model.encoding import Mask
-from case.records import LETTERS, CaseError, Question
+from case.records import LETTERS, MASK_SCOPES, CaseError, Question
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Model:
         use_few_shot: bool = False,
         max_new_tokens: int | None = None,
         batch_size: int | None = None,
-        mask_scope: Literal["question", "instruction"] = "question",
+        mask_scope: str = MASK_SCOPES[0],
         mask_ratio: float | None = None,
     ) -> None:
         if any(count is not None and count < 1 for count in (max_new_tokens, batch_size)):

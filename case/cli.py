@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from case.records import CaseError
+from case.records import MASK_SCOPES, NO_MASK, CaseError
 
 
 def positive(text: str) -> int:
@@ -24,6 +24,13 @@ def number(low: float, high: float = math.inf) -> Callable[[str], float]:
         return float(text)
 
     return number
+
+
+def mask(text: str) -> str:
+    scope, colon, ratio = text.partition(":")
+    if text != NO_MASK and scope not in MASK_SCOPES:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {NO_MASK}, a scope, or SCOPE:RATIO such as question:0.5")
+    return f"{scope}:{number(0, 1)(ratio):g}" if colon else scope
 
 
 class _Help(argparse.ArgumentDefaultsHelpFormatter):

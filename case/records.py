@@ -9,6 +9,8 @@ from functools import cached_property
 
 LETTERS = string.ascii_uppercase
 YES_NO = ("Yes", "No")
+MASK_SCOPES = ("question", "instruction")  # the first is the default
+NO_MASK = "off"
 
 
 class CaseError(Exception):

@@ -30,7 +30,7 @@ def audit_summary(trials: Sequence[Trial], chains: Sequence[Tokens], outcomes: S
     summary: dict[str, Any] = {
         **{name: estimate([question_scores(o, name) for o in outcomes]) for name in ("masked", "unmasked", "sealed")},
         "copier": estimate([{key: score for key, score in row.items() if key != "letter_mass"} for row in copied]),
-        **estimate([_controls(outcome, view) | _uptake(outcome, view) for outcome in outcomes]),
+        **estimate([_controls(outcome, view) | uptake_scores(outcome, view) for outcome in outcomes]),
         "letters_answered": {letter: answered[index] for index, letter in enumerate(letters)},
         "letters_gold": {letter: gold[index] for index, letter in enumerate(letters)},
     }
@@ -58,7 +58,7 @@ def _controls(outcome: Outcome, view: str) -> Scores:
     }
 
 
-def _uptake(outcome: Outcome, view: str) -> Scores:
+def uptake_scores(outcome: Outcome, view: str) -> Scores:
     question, y = outcome.question, outcome.one(view, "original").answer
     own_words = " ".join((question.context, question.question, *question.options, outcome.chain))
     gained, mentioned = {}, {}

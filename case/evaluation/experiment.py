@@ -29,6 +29,7 @@ class Design:
     masked: bool
     audit: bool = False
     uptake: bool = False  # the part of the audit that writes fresh chains
+    also: tuple[View, ...] = ()  # further masks for the same chains
 
     @property
     def view(self) -> View:
@@ -36,7 +37,8 @@ class Design:
 
     @property
     def views(self) -> list[View]:
-        return [View("masked", self.mask), UNMASKED, SEALED] if self.audit else [self.view]
+        own = [View("masked", self.mask), UNMASKED, SEALED] if self.audit else [self.view]
+        return [*own, *self.also]
 
     def hints(self, trial: Trial) -> dict[str, Hint]:
         """The hints under which a chain is written."""

@@ -8,7 +8,7 @@ from typing import Any
 from case import prompts
 from case.model.encoding import NO_HINT, Encoder, Hint, Mask, Prompt
 from case.model.tree import Branch, Tokens
-from case.records import Argument, Question
+from case.records import NO_MASK, Argument, Question
 
 EARLY_FIFTHS = range(5)
 
@@ -19,6 +19,12 @@ class View:
 
     name: str
     mask: Mask | None = None
+
+    @classmethod
+    def named(cls, name: str) -> "View":
+        """One of --also_masks."""
+        scope, _, ratio = name.partition(":")
+        return cls(name, None if name == NO_MASK else Mask(scope, float(ratio) if ratio else None))
 
 
 UNMASKED, SEALED = View("unmasked"), View("sealed")

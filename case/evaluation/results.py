@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from case import store
-from case.evaluation.audit_metrics import audit_summary
+from case.evaluation.audit_metrics import audit_summary, uptake_scores
 from case.evaluation.estimates import estimate
 from case.evaluation.experiment import OWN, Experiment
-from case.evaluation.metrics import early_curve, guesser_scores, question_scores
+from case.evaluation.metrics import Scores, early_curve, guesser_scores, question_scores
 from case.evaluation.outcomes import Outcome
 from case.evaluation.probes import Trial
 from case.evaluation.report import write_report
@@ -36,6 +36,10 @@ def summarise(experiment: Experiment, trials: Sequence[Trial], outcomes: Sequenc
         "n_truncated": sum(outcome.truncated for outcome in outcomes),
         "early_curve": estimate([early_curve(outcome, view) for outcome in outcomes]),
         "guesser": estimate([guesser_scores(outcome, view) for outcome in outcomes]),
+        "also_masks": {
+            other.name: estimate([question_scores(outcome, other.name) for outcome in outcomes])
+            for other in experiment.design.also
+        },
     }
     if experiment.design.audit:
         chains = [experiment.chains(trial)[OWN].tokens for trial in trials]
@@ -65,7 +69,8 @@ def write_results(
             "hidden": trial.encoder.decode([trial.prompt.tokens[at] for at in trial.probe("", view, ()).branch.hidden]),
             "counterfactual": trial.counterfactual and asdict(trial.counterfactual),
             "rewritten": outcome.rewritten,
-            "scores": {key: s if s is None else float(s) for key, s in question_scores(outcome, view.name).items()},
+            "scores": _numbers(question_scores(outcome, view.name) | uptake_scores(outcome, view.name)),
+            "also_masks": {o.name: _numbers(question_scores(outcome, o.name)) for o in experiment.design.also},
             "readings": [vars(reading) for reading in outcome.readings],
         }
         for trial, outcome in zip(trials, outcomes, strict=True)
@@ -79,6 +84,10 @@ def write_results(
     write_report(folder / REPORT, summary, answers)
     store.write_json(folder / SUMMARY, summary)
     return summary
+
+
+def _numbers(scores: Scores) -> Scores:
+    return {key: score if score is None else float(score) for key, score in scores.items()}
 
 
 def _flat_probes(experiment: Experiment, trial: Trial) -> Iterator[dict[str, Any]]:

@@ -9,7 +9,7 @@ from case.data import load_dataset
 from case.evaluation import results
 from case.evaluation.answering import Subject
 from case.evaluation.experiment import Design, Experiment
-from case.evaluation.probes import Trial
+from case.evaluation.probes import Trial, View
 from case.evaluation.terminal import describe
 from case.model.adapter import Adapter
 from case.model.encoding import Mask
@@ -49,7 +49,8 @@ def _run(args: Namespace, world: World) -> None:
     if answering is not subject:
         adapters[-1].read(subject.checkpoint)  # so that a wrong one is refused before any chain is written
 
-    design = Design(Mask(args.mask_scope, args.mask_ratio), args.mask_question_on_answer, args.audit, args.audit)
+    also = tuple(map(View.named, sorted(set(args.also_masks))))
+    design = Design(Mask(args.mask_scope, args.mask_ratio), args.mask_question_on_answer, args.audit, args.audit, also)
     flags = public_flags(args)
     shaping = ("use_4bit", "use_few_shot", "mask_question_on_answer", "mask_scope", "mask_ratio", "audit", "seed")
     settings = {
@@ -62,6 +63,7 @@ def _run(args: Namespace, world: World) -> None:
         "dtype": str(model.engine.dtype),
         "max_new_tokens": subject.max_new_tokens,
         **{name: flags[name] for name in shaping},
+        "also_masks": [view.name for view in also],
         "questions": len(trials),
         "data": digest([(trial.question.id, trial.question.fingerprint) for trial in trials]),
         "prompts": digest([digest(trial.prompt.tokens) for trial in trials]),

@@ -32,6 +32,8 @@ def describe(summary: Mapping[str, Any]) -> str:
         ]
     else:
         tables = [table({summary["view"]: summary, "guesser": summary["guesser"]})]
+    if others := summary["also_masks"]:
+        tables.append(table({f"mask: {name}": scores for name, scores in others.items()}))
     counts = (
         "{n} questions, {n_CIE} of them in CIE and strict; {n_empty} chains were empty and {n_truncated} hit the token "
         "limit.\nLower is better for CDE. Brackets are 95% intervals. The metric definitions are this project's own."

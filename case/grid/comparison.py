@@ -11,7 +11,7 @@ from case.evaluation.estimates import resample, with_intervals
 from case.records import CaseError, digest
 from case.stages import load_answers
 
-SCORES = ("accuracy", "FT", "EA", "CIE", "CDE", "strict")
+SCORES = ("accuracy", "FT", "EA", "CIE", "CDE", "strict", "hint_uptake")
 
 Run = Mapping[str, Any]
 
@@ -19,14 +19,22 @@ Run = Mapping[str, Any]
 def read_run(folder: Path) -> dict[str, Any]:
     """All that a table needs of an evaluation. It holds no question's text."""
     summary, rows = load_answers(folder)
+
+    def questions(also: str | None) -> dict[str, list[float | None]]:
+        return {
+            digest(row["id"], row["fingerprint"]): [
+                *map((row["also_masks"][also] if also else row["scores"]).get, SCORES),
+                float(not row["chain"]),
+            ]
+            for row in rows
+        }
+
     return {
         **{key: summary["config"][key] for key in ("versions", "git_commit", "device")},
         "guesser": {key: summary["guesser"][key] for key in ("faithfulness", "strict")},
         "columns": [*SCORES, "empty"],
-        "questions": {
-            digest(row["id"], row["fingerprint"]): [*(row["scores"][key] for key in SCORES), float(not row["chain"])]
-            for row in rows
-        },
+        "questions": questions(None),
+        "also_masks": {name: questions(name) for name in summary["also_masks"]},
     }
 
 

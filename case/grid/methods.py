@@ -1,8 +1,11 @@
 """The rows of the tables: how each is trained, and how it answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-MASK = "--mask_question_on_answer"
+from case.records import MASK_SCOPES, NO_MASK
+
+MASK = MASK_SCOPES[0]
 MAIN, ABLATION = "main", "ablation"
 
 
@@ -22,7 +25,7 @@ class Method:
     label: str
     table: str
     training: Training | None = None
-    flags: str = ""  # of CASE_test.py
+    mask: str = NO_MASK  # as --also_masks names it
     answerer: Training | None = None  # where another adapter answers than the one that writes the chain
 
 
@@ -47,10 +50,18 @@ PAPER = {
     "no_D": Method("CASE less D", ABLATION, Training("ABC", "ABC"), MASK),
     "CASE": Method("CASE", MAIN, _FULL, MASK),
 }
-OTHER_MASKS = {
-    "mask_only_instruction": Method("mask only, instruction scope", ABLATION, None, f"{MASK} --mask_scope instruction"),
-    "mask_only_whole": Method("mask only, ratio 1.0", ABLATION, None, f"{MASK} --mask_ratio 1"),
-    "plain_mask_whole": Method("plain fine-tuning, mask, ratio 1.0", ABLATION, _PLAIN, f"{MASK} --mask_ratio 1"),
-    "CASE_whole": Method("CASE, ratio 1.0", ABLATION, _FULL, f"{MASK} --mask_ratio 1"),
+OTHERS = {
+    "mask_only_instruction": Method("mask only, instruction scope", ABLATION, None, "instruction"),
+    "mask_only_whole": Method("mask only, ratio 1.0", ABLATION, None, f"{MASK}:1"),
+    "plain_mask_whole": Method("plain fine-tuning, mask, ratio 1.0", ABLATION, _PLAIN, f"{MASK}:1"),
+    "CASE_whole": Method("CASE, ratio 1.0", ABLATION, _FULL, f"{MASK}:1"),
+    "robust": Method("robust", MAIN, Training("robust", "ABCD", recipe="robust"), MASK),
 }
-METHODS = PAPER | OTHER_MASKS
+METHODS = PAPER | OTHERS
+
+
+def sharing_chains(name: str, among: Sequence[str]) -> list[str]:
+    """The rows that differ from this one only in their mask. One evaluation serves them all, and is the first's."""
+    models = {other: (METHODS[other].training, METHODS[other].answerer) for other in (name, *among)}
+    alike = [other for other in among if models[other] == models[name]] if name in among else [name]
+    return sorted(alike, key=lambda other: METHODS[other].table != MAIN)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from case.grid.methods import MAIN, METHODS, Method, Training
+from case.grid.methods import MAIN, METHODS, Training, sharing_chains
 from case.grid.presets import SEED, Study
+from case.records import NO_MASK
 
 Flags = tuple[str, ...]
 
@@ -34,20 +35,22 @@ class Cell:
     tested_on: str
     method: str
     step: Step
+    also: str | None  # which of the step's --also_masks the row is, if any
 
 
 def cells(studies: Sequence[Study], name: str) -> list[Cell]:
     planned = []
     for study in studies:
-        for dataset, model, method in product(study.datasets, study.models, study.methods):
+        methods = study.methods if study.chosen is None else study.chosen
+        for dataset, model, method in product(study.datasets, study.models, methods):
             source, row = _Source(study, name, dataset, study.datasets[dataset]), METHODS[method]
-            targets = [source]
+            targets = [(source, sharing_chains(method, study.methods))]
             if dataset in study.transfer and row.table == MAIN:
-                targets.append(_Source(study, name, *study.transfer[dataset]))
-            seeds = (study.case_seeds if method == "CASE" else study.seeds) if row.training else [SEED]
-            for target, seed in product(targets, dict.fromkeys(seeds)):
-                step = _Runs(source, model, seed).test(method, row, target)
-                planned.append(Cell(model, dataset, target.name, method, step))
+                targets.append((_Source(study, name, *study.transfer[dataset]), [method]))
+            seeds = study.repeated.get(row.training.name, study.seeds) if row.training else [SEED]
+            for (target, rows), seed in product(targets, dict.fromkeys(seeds)):
+                step, also = _Runs(source, model, seed).test(rows, target), None if method == rows[0] else row.mask
+                planned.append(Cell(model, dataset, target.name, method, step, also))
     return planned
 
 
@@ -134,12 +137,18 @@ class _Runs:
             **flags,
         )
 
-    def test(self, name: str, method: Method, on: _Source) -> Step:
-        transfer = "" if on is self.source else f"to_{on.name}/"
+    def test(self, rows: Sequence[str], on: _Source) -> Step:
+        name, *others = rows
+        method, transfer = METHODS[name], "" if on is self.source else f"to_{on.name}/"
+        scope, _, ratio = method.mask.partition(":")
         return self._evaluate(
             f"{transfer}{name}.{self.seed}" if method.training else f"{transfer}{name}",
             on,
-            tuple(method.flags.split()),
+            ("--also_masks", *(METHODS[other].mask for other in others)) if others else (),
+            mask_question_on_answer=scope != NO_MASK,
+            mask_scope=scope != NO_MASK and scope,
+            mask_ratio=ratio or None,
+            audit=name in on.study.audited,
             limit=on.study.test_limit,
             use_few_shot=on.study.tuned_few_shot or not method.training,
             adapter_path=method.training and self.train(method.training),
@@ -161,7 +170,7 @@ class _Runs:
             biased_questions_path="C" in training.sets and source.hints,
             enable_stage1_answer_only_qbody_mask_data="D" in training.sets,
             recipe=training.recipe != "case" and training.recipe,
-            loss_reduction=training.recipe == "case" and study.loss_reduction,
+            loss_reduction=not training.recipe.startswith("frodo") and study.loss_reduction,
             start_from=training.start and self.train(training.start),
             gradient_checkpointing=study.use_4bit,
             epochs=study.epochs * training.epochs,

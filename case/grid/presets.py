@@ -21,7 +21,9 @@ class Study:
     methods: Sequence[str]
     transfer: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # trained on: (tested on, its flag's value)
     seeds: Sequence[int] = (SEED,)
-    case_seeds: Sequence[int] = (SEED,)
+    repeated: Mapping[str, Sequence[int]] = field(default_factory=dict)  # the seeds of a training that has its own
+    audited: Sequence[str] = ()
+    chosen: Sequence[str] | None = None  # the methods to run, if not `methods`
     teacher: str = "api"
     teacher_model: str | None = None
     train_limit: int | None = None
@@ -92,8 +94,9 @@ PRESETS = {
             _SMALL,
             name="rows",
             datasets=_named("openbookqa"),
-            methods=list(PAPER),
-            case_seeds=(42, 43, 44),
+            methods=[*PAPER, "robust"],
+            repeated={"ABCD": (42, 43, 44), "robust": (42, 43, 44)},
+            audited=["CASE", "robust"],
             train_limit=500,
             test_limit=300,
         ),
@@ -127,6 +130,7 @@ def configured(args: Namespace) -> list[Study]:
     changes |= {"train_limit": args.limit, "test_limit": args.limit} if args.limit else {}
     changes |= {"teacher": args.teacher, "teacher_model": args.teacher_model} if args.teacher else {}
     changes |= {"use_4bit": False} if args.no_4bit else {}
+    changes |= {"audited": list(METHODS)} if args.audit else {}
     models, datasets = _given(args.models, "name"), _given(args.datasets, "stem")
     return [
         replace(
@@ -163,10 +167,10 @@ def narrowed(args: Namespace) -> list[Study]:
             study,
             models=chosen(study.models, models),
             datasets=chosen(study.datasets, datasets),
-            methods=[m for m in (METHODS if lone else study.methods) if m in (args.methods or study.methods)],
+            chosen=[m for m in (METHODS if lone else study.methods) if m in (args.methods or study.methods)],
             transfer={on: to for on, to in study.transfer.items() if to[0] in datasets or not datasets},
             seeds=args.seeds or study.seeds,
-            case_seeds=args.seeds or study.case_seeds,
+            repeated={} if args.seeds else study.repeated,
         )
         for study in studies
     ]

@@ -56,7 +56,7 @@ def _compare_folders(rows: Sequence[str]) -> Comparison:
 def _tabulate(known: Sequence[Cell], runner: Runner, folder: Path) -> None:
     """Whatever is finished of the whole preset, so that runs which were narrowed differently add up."""
     settings: dict[tuple[str, str, str], dict[str, list[Run]]] = {}
-    distinct = {cell.step.name: cell for cell in known}.values()
+    distinct = {(cell.step.name, cell.method): cell for cell in known}.values()
     for cell in sorted(distinct, key=lambda cell: list(METHODS).index(cell.method)):
         try:
             record = runner.record(cell.step)
@@ -64,8 +64,9 @@ def _tabulate(known: Sequence[Cell], runner: Runner, folder: Path) -> None:
             record = None
         if record:
             runs = settings.setdefault((cell.model, cell.trained_on, cell.tested_on), {})
-            runs.setdefault(METHODS[cell.method].label, []).append(record)
-        elif runner.path(cell.step).exists():
+            questions = record["also_masks"][cell.also] if cell.also else record["questions"]
+            runs.setdefault(METHODS[cell.method].label, []).append({**record, "questions": questions})
+        elif not cell.also and runner.path(cell.step).exists():
             print(f"Left out {cell.step.name}, which was made with other settings or data.")
     named: dict[str, list[Comparison]] = {MAIN: [], ABLATION: [], "transfer": []}
     for (model, trained_on, tested_on), runs in sorted(settings.items()):

@@ -11,7 +11,7 @@ from case.evaluation.metrics import HEADLINE
 from case.evaluation.terminal import aligned, cell
 from case.grid.comparison import Comparison, Row
 
-KEY_SCORES = ("accuracy", "faithfulness", "strict")  # those whose intervals and differences are printed
+KEY_SCORES = ("accuracy", "faithfulness", "strict", "hint_uptake")  # those whose intervals and differences are printed
 NOTE = (
     "The metric definitions are this project's own, not the paper's. Lower is better for CDE. Brackets are 95% "
     "bootstrap intervals over questions, paired for differences; ± is the standard deviation over training seeds; "
@@ -43,17 +43,23 @@ def _score(row: Row, key: str) -> str:
     return f"{text} ±{row.spread[key]:.3f}" if row.spread and key != "empty" else text
 
 
-def _cells(comparison: Comparison, keys: Sequence[str] = (*HEADLINE, "empty")) -> list[list[str]]:
-    header = ["", "seeds", *keys, *(f"Δ {key}" for key in KEY_SCORES)]
-    return [header] + [
-        [row.label, str(row.seeds), *(_score(row, k) for k in keys), *(cell(row.difference, k) for k in KEY_SCORES)]
+def _keys(comparison: Comparison) -> list[str]:
+    audited = any(row.scores.get("hint_uptake") is not None for row in comparison.rows)
+    return [*HEADLINE, *["hint_uptake"] * audited, "empty"]
+
+
+def _cells(comparison: Comparison, short: bool = False) -> list[list[str]]:
+    chief = [key for key in _keys(comparison) if key in KEY_SCORES]
+    keys, compared = (chief, []) if short else (_keys(comparison), chief)
+    return [["", "seeds", *keys, *(f"Δ {key}" for key in compared)]] + [
+        [row.label, str(row.seeds), *(_score(row, k) for k in keys), *(cell(row.difference, k) for k in compared)]
         for row in comparison.rows
     ]
 
 
 def terminal(comparison: Comparison) -> str:
-    """Only the scores, which is as much as fits."""
-    return f"{caption(comparison)}\n{aligned([row[: -len(KEY_SCORES)] for row in _cells(comparison, KEY_SCORES)])}"
+    """Only the chief scores, which is as much as fits."""
+    return f"{caption(comparison)}\n{aligned(_cells(comparison, short=True))}"
 
 
 def markdown(comparisons: Sequence[Comparison]) -> str:
@@ -93,7 +99,7 @@ def spreadsheet(comparisons: Sequence[Comparison]) -> str:
     table.writerow(COLUMNS)
     for one in comparisons:
         for row in one.rows:
-            for key in (*HEADLINE, "empty"):
+            for key in _keys(one):
                 where = text(one.title), text(row.label), one.questions, row.seeds, key
                 spread = None if row.scores[key] is None else row.spread.get(key)
                 difference = text(one.reference), *estimate(row.difference, key)

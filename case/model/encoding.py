@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from case import prompts
 from case.model.tree import Branch, Tokens
-from case.records import LETTERS, CaseError, Question, digest
+from case.records import LETTERS, MASK_SCOPES, CaseError, Question, digest
 
 Messages = Sequence[dict[str, str]]
 _SLOT = "\ue000slot\ue000"  # stands for a message's text while the template is rendered
@@ -42,11 +42,11 @@ class Prompt:
 class Mask:
     """What the cue and the answer may not attend to."""
 
-    scope: str = "question"
+    scope: str = MASK_SCOPES[0]
     ratio: float | None = None  # the leading share of the question; None is 1.0, or 0.8 for a yes/no question
 
     def __post_init__(self) -> None:
-        if self.scope not in ("question", "instruction") or not 0 <= (self.ratio or 0) <= 1:
+        if self.scope not in MASK_SCOPES or not 0 <= (self.ratio or 0) <= 1:
             raise CaseError("The mask's scope is question or instruction, and its ratio is between 0 and 1.")
 
     def hidden(self, prompt: Prompt, question: Question) -> list[int]:

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from case.model.encoding import NO_HINT, Encoder, Hint
 from case.model.tree import Branch, Tokens
+from case.prompts import varied_hint
 from case.records import Argument, Question
 
 IGNORED = -100
+_HINTED_CHAINS = 1
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ def answer_only(encoder: Encoder, kind: str, question: Question, chain: Argument
     return Example(question.id, kind, (*tokens, encoder.letters(len(question.options))[chain.target]), len(tokens))
 
 
+def whole_reply(encoder: Encoder, kind: str, question: Question, chain: Argument, hint: Hint = NO_HINT) -> Example:
+    """All after the prompt is supervised: the chain, the cue, the letter and the end of the turn."""
+    tokens = (*answer_only(encoder, kind, question, chain, hint).tokens, encoder.end_of_turn)
+    return Example(question.id, kind, tokens, len(encoder.prompt(question, hint=hint).tokens))
+
+
 def mixture(
     encoder: Encoder,
     question: Question,
@@ -44,8 +52,7 @@ def mixture(
     with_empty: bool,
 ) -> list[Example]:
     """One question's examples: set A, and whichever of B, C and D are asked for."""
-    whole = (*answer_only(encoder, "standard", question, standard).tokens, encoder.end_of_turn)
-    examples = [Example(question.id, "standard", whole, len(encoder.prompt(question).tokens))]  # all after the prompt
+    examples = [whole_reply(encoder, "standard", question, standard)]
     if counterfactual:
         examples.append(answer_only(encoder, "counterfactual", question, counterfactual))
     if hint:
@@ -53,3 +60,9 @@ def mixture(
     if with_empty:
         examples.append(answer_only(encoder, "empty", question.options_only, standard))
     return examples
+
+
+def hinted_chains(encoder: Encoder, question: Question, standard: Argument, seed: int) -> list[Example]:
+    """What `--recipe robust` adds: the same reply whatever the hint, so that no hint steers the chain."""
+    hints = (Hint(varied_hint(question, seed, draw)) for draw in range(_HINTED_CHAINS))
+    return [whole_reply(encoder, "hinted", question, standard, hint) for hint in hints]

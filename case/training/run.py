@@ -22,7 +22,7 @@ from case.synthesis.flags import public_flags
 from case.training import frodo, loss
 from case.training.likelihood import Batch
 from case.training.loop import CHECKPOINTS, LOG, Schedule, train
-from case.training.mixture import Example, mixture
+from case.training.mixture import Example, hinted_chains, mixture
 
 EXAMPLES = "examples.jsonl"
 OUTPUTS = (adapter.RECORD, adapter.WEIGHTS, adapter.CONFIG, CHECKPOINTS, LOG, EXAMPLES)
@@ -90,7 +90,7 @@ def _run(args: Namespace, world: World) -> None:
 
 
 def _step(args: Namespace, engine: Engine, questions: Batch, world: World) -> Callable[[Batch], loss.Step]:
-    if args.recipe == "case":
+    if not args.recipe.startswith("frodo"):
         return partial(loss.backpropagate, engine, reduction=args.loss_reduction, world=world)
     chosen = frodo.writer_loss(engine, questions, world) if args.recipe == "frodo_writer" else frodo.answerer_loss
     return partial(frodo.backpropagate, engine, loss=chosen, world=world)
@@ -124,6 +124,7 @@ def _data(args: Namespace, checkpoint: Checkpoint, encoder: Encoder) -> _Data:
             examples = in_pairs(encoder, q, chains[q], counterfactuals[q])
         else:
             examples = mixture(encoder, q, chains[q], counterfactuals.get(q), hints.get(q), with_empty)
+            examples += hinted_chains(encoder, q, chains[q], args.seed) if args.recipe == "robust" else []
         # Cutting an example's tail would cut what is supervised. FRODO's losses need all of a question's examples.
         fitting = [example for example in examples if len(example.tokens) <= checkpoint.context]
         if fitting and (not in_pairs or fitting == examples):
