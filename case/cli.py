@@ -3,6 +3,7 @@
 import argparse
 import errno
 import math
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -78,6 +79,18 @@ def path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(text)
+
+
+def flag_words(**flags: object) -> list[str]:
+    """A flag that is None or False is left out."""
+    given = {flag: value for flag, value in flags.items() if value is not None and value is not False}
+    return [word for flag, value in given.items() for word in [f"--{flag}", *[str(value)] * (value is not True)]]
+
+
+def next_command(args: argparse.Namespace, script: str, **flags: object) -> str:
+    """The following stage, on this one's questions. `python -m` works in a checkout and where CASE is installed."""
+    same = {name: getattr(args, name) for name in ("dataset_path", "dataset_config", "limit")}
+    return f"Next: python -m {script} {shlex.join(flag_words(**same, **flags))}"
 
 
 def command(main: Callable[[Sequence[str] | None], object]) -> Callable[[], None]:

@@ -99,6 +99,14 @@ def test_greedy_chains(family, few_shot):
         assert [written[index][:length] for index, length in enumerate(lengths)] == flat
 
 
+def test_greedy_chains_where_no_heads_share_keys(model):
+    engine, encoder = load(model(num_key_value_heads=4, head_dim=64))  # wide, so that the rows go in several parts
+    prompts = [(number + 5, *encoder.prompt(q, few_shot=True).tokens[-200:]) for number, q in enumerate(QUESTIONS)]
+    for prompts_given in (prompts, [prompts[0][:30] + prompt for prompt in prompts]):
+        written = dict(generate(engine, prompts_given, 6, lambda *_: False))
+        assert written == {index: flat_greedy(engine, prompt, 6) for index, prompt in enumerate(prompts_given)}
+
+
 def test_a_lone_prompt_and_prompts_that_share_nothing(model):
     engine, _ = load(model())
     for prompts in ([(5, 6, 7)], [(5, 6, 7), (8,)]):

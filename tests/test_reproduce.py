@@ -10,6 +10,7 @@ import socket
 import statistics
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,8 @@ from case.data import load_dataset
 from case.grid import runner, tables
 from case.grid.comparison import compare
 from case.grid.methods import PAPER
+from case.grid.plan import cells
+from case.grid.presets import PRESETS
 from case.records import Argument, CaseError
 
 ROOT = Path(__file__).parent.parent
@@ -84,12 +87,17 @@ def test_the_whole_paper_grid_runs(launched, model, monkeypatch):
         reproduce.main(words(flags))
     assert len(teacher.requests) == 4 * (2 + 4) + 2
     scripts = [script for script, _ in launched]
-    assert scripts.count("CASE_train") == 12 * 10 and scripts.count("CASE_test") == 12 * 15 + 6 * 7
+    assert scripts.count("CASE_train") == 12 * 10 and scripts.count("CASE_test") == 12 * 11 + 6 * 7
     for name, settings, rows in (("main", 12, 7), ("ablation", 12, 9), ("transfer", 6, 7)):
         scores = [row for row in table(f"results/paper/tables/{name}.csv") if row["metric"] == "accuracy"]
         assert len(scores) == settings * rows and {row["questions"] for row in scores} == {"2"}
         for suffix in ("md", "tex"):
             assert "this project's own" in Path(f"results/paper/tables/{name}.{suffix}").read_text()
+    summary = json.loads(Path("results/paper/paper/Qwen3-8B/logiqa/CASE.42/summary.json").read_text())
+    rows = [row for row in table("results/paper/tables/ablation.csv") if row["setting"] == "Qwen3-8B on logiqa"]
+    for label, scores in (("CASE", summary), ("CASE training, no mask", summary["also_masks"]["off"])):
+        shown = {row["metric"]: row["value"] for row in rows if row["method"] == label}
+        assert all(float(shown[key]) == pytest.approx(scores[key]) for key in ("accuracy", "FT", "EA", "CDE"))
     assert Path("results/paper/tables/figure.png").stat().st_size
     records = "".join(path.read_text() for path in Path("results/paper/records").rglob("*.json"))
     assert "KEY" not in records and "wax" not in records
@@ -109,7 +117,7 @@ def test_a_dry_run_needs_no_network_and_writes_nothing(launched, capsys, monkeyp
     commands, last = dry_run(capsys, "--preset paper --deepseek_api_key SECRET")
     train, test = 2251 + 1119 + 1603 + 7376, 2376 + 1172 + 687 + 651
     assert f"about {2 * train + test + 500:,} calls" in last
-    assert len({command[-1] for command in commands}) == len(commands) == 13 + 120 + 222
+    assert len({command[-1] for command in commands}) == len(commands) == 13 + 120 + 174
     assert "SECRET" not in str(commands) and not launched and not list(Path().iterdir())
     written = set()
     for command in commands:
@@ -123,9 +131,13 @@ def test_each_row_is_trained_and_asked_as_its_name_says(launched, capsys):
     sets = {"A": "--cleaned_reasoning_path", "B": "--counterfactual_path", "C": "--biased_questions_path"}
     sets["D"] = "--enable_stage1_answer_only_qbody_mask_data"
 
+    preset = [replace(PRESETS["paper"][0], models={"Qwen3-8B": "Qwen/Qwen3-8B"}, datasets={"logiqa": "logiqa"})]
+    planned = {cell.method: cell for cell in cells(preset, "paper")}
+
     def row(name):
-        (test,) = (command for output, command in by_output.items() if re.search(rf"logiqa/{name}(\.42)?$", output))
-        mask = " mask" * ("--mask_question_on_answer" in test)
+        test, also = by_output[str(planned[name].step.output)], planned[name].also
+        assert not also or test[test.index("--also_masks") + 1] == also
+        mask = " mask" * (also != "off" if also else "--mask_question_on_answer" in test)
         if "--adapter_path" not in test:
             return f"-{mask}"
         train = by_output[test[test.index("--adapter_path") + 1]]
@@ -192,6 +204,16 @@ def test_folders_are_paired_on_the_questions_that_they_share(project, launched, 
     assert float(second["difference_low"]) == float(second["difference_high"]) == 0
     with pytest.raises(CaseError, match="no finished evaluation"):
         reproduce.main(["--tabulate", "nowhere"])
+
+
+def test_audited_rows_show_their_hint_uptake(launched, model):
+    flags = f"--preset demo --limit 2 --max_new_tokens 4 --models tiny={model()} --methods CASE robust --audit"
+    reproduce.main(words(flags))
+    shown = {row["method"]: row for row in table("results/demo/tables/main.csv") if row["metric"] == "hint_uptake"}
+    for name in ("CASE", "robust"):
+        summary = json.loads(Path(f"results/demo/demo/tiny/starter/{name}.42/summary.json").read_text())
+        assert float(shown[name]["value"]) == summary["audit"]["hint_uptake"]
+    assert "Δ hint_uptake" in Path("results/demo/tables/main.md").read_text()
 
 
 def run_of(accuracies):

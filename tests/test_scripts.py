@@ -1,9 +1,11 @@
 """The scripts as users run them."""
 
+import importlib
 import json
 import os
 import pickle
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -182,3 +184,33 @@ def test_the_example_in_the_docs_runs(project, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1], {})
     assert re.search(r"^[ABC] ", capsys.readouterr().out, re.M)
+
+
+def test_each_stage_names_the_next_command(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    command = "build_cot_answers --dataset_path starter --limit 2 --teacher evidence --output_path 'my data/a_cot.pkl'"
+    known = {"MODEL": str(model()), "COUNTERFACTUALS": "my data/a_counterfactual.pkl"}
+    for stage in ("build_cot_answers", "build_counterfactual", "build_biased_questions", "CASE_train", "CASE_test"):
+        script, *flags = (known.get(word, word) for word in shlex.split(command))
+        assert script == stage
+        importlib.import_module(script).main(flags + ["--max_new_tokens", "4"] * (stage == "CASE_test"))
+        command = capsys.readouterr().out.splitlines()[-1].partition("python -m ")[2]
+    assert json.loads(Path("results/case_lora_evaluation/summary.json").read_text())["n_without_counterfactual"] == 0
+
+
+def test_also_masks_score_as_runs_of_their_own_do(project, tmp_path):
+    trained = f"--adapter_path {project.adapter}"
+    together = project.test(tmp_path / "all", f"{trained} --also_masks question instruction:0.50")
+    rows = lines(tmp_path / "all/answers.jsonl")
+    for name, flags in (("question", "question"), ("instruction:0.5", "instruction --mask_ratio 0.5")):
+        alone = project.test(tmp_path / name, f"{trained} --mask_question_on_answer --mask_scope {flags}")
+        assert all(
+            together["also_masks"][name][key] == pytest.approx(alone[key], abs=1e-5) for key in alone["intervals"]
+        )
+        for ours, theirs in zip(rows, lines(tmp_path / name / "answers.jsonl"), strict=True):
+            assert ours["also_masks"][name] == pytest.approx(theirs["scores"], abs=1e-5)
+            logprobs = [value for r in ours["readings"] if r["view"] == name for value in r["logprobs"]]
+            assert logprobs == pytest.approx([value for r in theirs["readings"] for value in r["logprobs"]], abs=1e-4)
+    for wrong in ("on", "off:1", "question:2", "question:"):
+        with pytest.raises(SystemExit):
+            project.test(tmp_path / "none", f"--also_masks {wrong}")

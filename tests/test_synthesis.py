@@ -96,7 +96,7 @@ def test_the_three_builders_in_turn(monkeypatch, capsys):
             assert (r["target"] == int(r["id"][1:]) % 4) == (stage is chains)
             assert r.get("chain", r.get("hint")).endswith(f" {(LETTERS if stage is biased else OPTIONS)[r['target']]}.")
     printed = capsys.readouterr().out
-    for words in ("Kept 7 of 8", "1: no verdict", "1,100 prompt", "8 words for counterfactuals, 8 for", "Next: CASE_"):
+    for words in ("Kept 7 of 8", "1: no verdict", "1,100 prompt", "8 words for counterfactuals, 8 for", "-m CASE_"):
         assert words in printed
 
 

@@ -98,7 +98,7 @@ def _run(args: Namespace, world: World) -> None:
 
         world.first(finish)
     print(f"Wrote {folder / results.SUMMARY}. To read the chains, open {folder / results.REPORT}.")
-    print(f"Next, to compare it with another run: reproduce.py --tabulate OTHER_SAVE_DIR {folder}")
+    print(f"Next, to compare it with another run: python -m reproduce --tabulate OTHER_SAVE_DIR {folder}")
 
 
 def _scorable(trials: list[Trial], subject: Subject, adapters: list[Adapter]) -> tuple[list[Trial], dict[str, Any]]:

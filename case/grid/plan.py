@@ -1,10 +1,11 @@
 """From studies to commands. Steps that are alike compare equal, so what rows share is built once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from case.cli import flag_words
 from case.grid.methods import MAIN, METHODS, Training, sharing_chains
 from case.grid.presets import SEED, Study
 from case.records import NO_MASK
@@ -60,17 +61,10 @@ def in_order(steps: Iterable[Step]) -> list[Step]:
 
 
 def _step(name: str, script: str, output: tuple[str, Path], *parts: Flags, **flags: object) -> Step:
-    """A flag that is None or False is left out. One whose value is a step gets its output, and needs it."""
-
-    def words() -> Iterator[str]:
-        for flag, value in flags.items():
-            if value is not None and value is not False:
-                yield f"--{flag}"
-                if value is not True:
-                    yield str(value.output if isinstance(value, Step) else value)
-
+    """A flag whose value is a step gets its output, and needs it."""
+    words = flag_words(**{flag: value.output if isinstance(value, Step) else value for flag, value in flags.items()})
     needs = tuple(value for value in flags.values() if isinstance(value, Step))
-    return Step(name, script, (*words(), *sum(parts, ()), output[0], str(output[1])), output[1], needs)
+    return Step(name, script, (*words, *sum(parts, ()), output[0], str(output[1])), output[1], needs)
 
 
 @dataclass(frozen=True)

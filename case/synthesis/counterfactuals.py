@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from case.cli import next_command
 from case.data import Dataset, load_dataset
 from case.records import Argument, Question, digest
 from case.stages import Stage, load_stage, save_stage
 from case.synthesis.api import NoKeyError
 from case.synthesis.output import (
+    beside,
     building,
     cache_folder,
     data_fingerprint,
@@ -35,9 +37,8 @@ def build(args: argparse.Namespace) -> None:
     chains, left_out = standard_chains(args.cleaned_reasoning_path, train)
     targets = wrong_targets((question for question in (*train, *test) if question not in left_out), args.seed)
     teacher = choose_teacher(args, dataset, cache_folder(args.output_path))
-    next_step = "build_biased_questions.py; then CASE_train.py and CASE_test.py, with --counterfactual_path"
     settings = {**teacher.settings, "seed": args.seed, "test_only": args.test_only}
-    with building(args, KIND, dataset, settings, next_step) as output:
+    with building(args, KIND, dataset, settings, _next_step(args, bool(train))) as output:
         length = median_words(output.save(output.ask(teacher, targets) | left_out).values())
         if not chains:
             print(f"Median length: {length:g} words.")
@@ -46,6 +47,14 @@ def build(args: argparse.Namespace) -> None:
         print(f"Median length: {length:g} words for counterfactuals, {standard:g} for standard chains.")
         if max(length, standard) > UNLIKE * min(length, standard):
             print("Warning: a model could tell the two kinds apart by their length. Let one teacher write both.")
+
+
+def _next_step(args: argparse.Namespace, to_train: bool) -> str:
+    path, chains = args.output_path, args.cleaned_reasoning_path
+    if not to_train:
+        return next_command(args, "CASE_test", model_path="MODEL", counterfactual_path=path, save_dir="results/test")
+    hints = beside(path, "biased")
+    return next_command(args, "build_biased_questions", cleaned_reasoning_path=chains, output_path=hints)
 
 
 def for_evaluation(

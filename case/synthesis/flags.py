@@ -67,6 +67,12 @@ def public_url(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
 
 
+def same_teacher(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags that name this run's teacher, without its key."""
+    server = args.teacher == "api" and public_url(args.base_url)
+    return {"teacher": args.teacher, "teacher_model": args.teacher_model, "base_url": server != DEEPSEEK_URL and server}
+
+
 def public_flags(args: argparse.Namespace) -> dict[str, Any]:
     """Every flag as a JSON value, without the key or a URL's credentials."""
     flags = {name: value for name, value in vars(args).items() if name != "deepseek_api_key"}

@@ -29,6 +29,11 @@ def cache_folder(output_path: Path) -> Path:
     return output_path.parent / f"{output_path.name}.replies"
 
 
+def beside(path: Path, name: str) -> Path:
+    """A name for another stage's file: arc_cot.pkl has arc_biased.pkl beside it."""
+    return path.with_name(f"{path.stem.removesuffix('cot').removesuffix('counterfactual')}{name}.pkl")
+
+
 def standard_chains(path: Path | None, train: list[Question]) -> tuple[dict[Question, Argument], Outcomes]:
     """The chains in `path`, and the training questions to leave out for want of one."""
     if path is None:
@@ -112,4 +117,4 @@ def building(
         raise CaseError(f"--output_path {path} is also an input. Choose another path.")
     with locked(path.with_name(f".{path.name}.lock"), path):
         yield Output(args, kind, dataset, settings)
-    print(f"Wrote {path}.\nNext: {next_step} {path}")
+    print(f"Wrote {path}.\n{next_step}")

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 
 from case import store
+from case.cli import next_command
 from case.data import load_dataset
 from case.model import adapter
 from case.model.encoding import Encoder
@@ -86,7 +87,9 @@ def _run(args: Namespace, world: World) -> None:
             world.first(lambda: adapter.save_adapter(wrapper, folder, record))
             print(f"Wrote the adapter and {LOG} to {folder}.")
         world.first(lambda: shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True))
-    print(f"Next: CASE_test.py --adapter_path {folder}")
+    same = {name: getattr(args, name) for name in ("model_path", "use_4bit", "counterfactual_path")}
+    flags = {"adapter_path": folder, "mask_question_on_answer": True, "save_dir": f"{folder}_evaluation"}
+    print(next_command(args, "CASE_test", **same, **flags))
 
 
 def _step(args: Namespace, engine: Engine, questions: Batch, world: World) -> Callable[[Batch], loss.Step]:
