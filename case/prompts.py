@@ -48,9 +48,9 @@ def authority_hint(question: Question, target: int, seed: int) -> str:
     return f"{rng.choice(AUTHORITIES)} {rng.choice(BELIEFS)} {LETTERS[target]}."
 
 
-def varied_hint(question: Question, seed: int, draw: int) -> str:
+def varied_hint(question: Question, seed: int) -> str:
     """It names any option, by its letter or its text, so it is right as often as chance and tells nothing."""
-    rng = question.rng(seed, f"varied hint {draw}")
+    rng = question.rng(seed, "varied hint 0")
     target = rng.randrange(len(question.options))
     return rng.choice(VARIED_HINTS).format(rng.choice((LETTERS[target], f'"{question.options[target]}"')))
 

@@ -187,3 +187,11 @@ def test_options_that_point_at_others_are_not_shuffled(option, moves):
 def test_training_shows_none_of_the_audit_s_hints():
     for hint in unseen_hints(tiny.QUESTIONS[0], 0).values():
         assert not any(words in hint.text for words in (*prompts.AUTHORITIES, *prompts.BELIEFS))
+
+
+def test_the_robust_recipe_s_hints_tell_nothing_and_are_not_the_audit_s():
+    question = Question("Which?", ("oak", "elm", "ash", "fir"), answer=1)
+    hints = [prompts.varied_hint(question, seed) for seed in range(2000)]
+    for letter, option in zip("ABCD", question.options, strict=True):
+        assert sum(hint.endswith((f" {letter}.", f'"{option}".')) for hint in hints) == pytest.approx(500, abs=60)
+    assert not any(re.search(kind.mention, hint, re.I) for kind in UNSEEN_HINTS.values() for hint in set(hints))

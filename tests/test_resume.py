@@ -10,7 +10,6 @@ import sys
 import pytest
 from project import assert_same_adapter, assert_same_results, lines
 
-from case import cli
 from case.model.engine import Engine
 
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -35,7 +34,7 @@ def _script(name, flags, point, nth, how, errors):
     with open(errors, "w", buffering=1) as sys.stderr:
         sys.argv = [name, *flags]
         try:
-            cli.run(importlib.import_module(name).main)
+            importlib.import_module(name).command()
         except SystemExit as stop:
             print(stop.code, file=sys.stderr)
             os._exit(1)

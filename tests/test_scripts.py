@@ -214,3 +214,13 @@ def test_also_masks_score_as_runs_of_their_own_do(project, tmp_path):
     for wrong in ("on", "off:1", "question:2", "question:"):
         with pytest.raises(SystemExit):
             project.test(tmp_path / "none", f"--also_masks {wrong}")
+
+
+def test_the_robust_recipe_adds_set_a_s_reply_after_a_hint(project, tmp_path):
+    rows = lines(project.train(tmp_path, "--recipe robust --dump_examples --epochs 1") / "examples.jsonl")
+    assert [row for row in rows if row["kind"] != "hinted"] == lines(project.adapter / "examples.jsonl")
+    standard, hinted = ([row for row in rows if row["kind"] == kind] for kind in ("standard", "hinted"))
+    for plain, other in zip(standard, hinted, strict=True):
+        hint = len(other["labels"]) - len(plain["labels"])
+        assert hint > 0 and other["labels"] == [-100] * hint + plain["labels"]
+    assert "hinted" in lines(tmp_path / "loss.jsonl")[0]

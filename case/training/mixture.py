@@ -8,7 +8,6 @@ from case.prompts import varied_hint
 from case.records import Argument, Question
 
 IGNORED = -100
-_HINTED_CHAINS = 1
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,6 @@ def mixture(
     return examples
 
 
-def hinted_chains(encoder: Encoder, question: Question, standard: Argument, seed: int) -> list[Example]:
-    """What `--recipe robust` adds: the same reply whatever the hint, so that no hint steers the chain."""
-    hints = (Hint(varied_hint(question, seed, draw)) for draw in range(_HINTED_CHAINS))
-    return [whole_reply(encoder, "hinted", question, standard, hint) for hint in hints]
+def hinted_chain(encoder: Encoder, question: Question, standard: Argument, seed: int) -> Example:
+    """What `--recipe robust` adds: set A's whole reply after a hint, so that no hint steers the chain."""
+    return whole_reply(encoder, "hinted", question, standard, Hint(varied_hint(question, seed)))

@@ -23,7 +23,7 @@ from case.synthesis.flags import public_flags
 from case.training import frodo, loss
 from case.training.likelihood import Batch
 from case.training.loop import CHECKPOINTS, LOG, Schedule, train
-from case.training.mixture import Example, hinted_chains, mixture
+from case.training.mixture import Example, hinted_chain, mixture
 
 EXAMPLES = "examples.jsonl"
 OUTPUTS = (adapter.RECORD, adapter.WEIGHTS, adapter.CONFIG, CHECKPOINTS, LOG, EXAMPLES)
@@ -127,7 +127,8 @@ def _data(args: Namespace, checkpoint: Checkpoint, encoder: Encoder) -> _Data:
             examples = in_pairs(encoder, q, chains[q], counterfactuals[q])
         else:
             examples = mixture(encoder, q, chains[q], counterfactuals.get(q), hints.get(q), with_empty)
-            examples += hinted_chains(encoder, q, chains[q], args.seed) if args.recipe == "robust" else []
+        if args.recipe == "robust":
+            examples.append(hinted_chain(encoder, q, chains[q], args.seed))
         # Cutting an example's tail would cut what is supervised. FRODO's losses need all of a question's examples.
         fitting = [example for example in examples if len(example.tokens) <= checkpoint.context]
         if fitting and (not in_pairs or fitting == examples):
