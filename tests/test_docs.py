@@ -38,7 +38,7 @@ def test_a_command_runs(command, project, model, tmp_path, monkeypatch, capsys):
         if "--adapter_path" in flags:
             flags += ["--model_path", str(project.model), "--adapter_path", str(project.adapter)]
     with MockTeacher() as teacher:
-        importlib.import_module(script.removesuffix(".py")).main(flags + ["--base_url", teacher.url])
+        importlib.import_module(script.removesuffix(".py")).main([*flags, "--base_url", teacher.url])
     assert re.search(r"^(Wrote |# \d+ commands)", capsys.readouterr().out, re.M)
 
 
