@@ -1,7 +1,7 @@
 """A whole evaluation, mask on: CASE beside batched transformers.
 
 Rounding makes greedy chains differ between contenders. So that all do the same work, each writes as many tokens for
-a question as the table's chain has, and the probes then read the table's chain.
+a question as the table's chain has, and probes a chain of that length.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,15 +14,14 @@ from tempfile import TemporaryDirectory
 from bench import peers
 from bench.measure import Table, Timing, fastest, forward_operations, isolated, now, timed
 from bench.workload import Row, Workload, parser, workload
-from case.evaluation.answering import Answerer
+from case.evaluation.answering import Answerer, Choice
 from case.evaluation.chains import Chain, cut_chain, has_ended
 from case.evaluation.experiment import Design, Experiment
-from case.evaluation.probes import Trial, biased_probe, chain_probes
+from case.evaluation.probes import Probe, Trial, biased_probe, chain_probes
 from case.model.encoding import Encoder, Mask, Prompt
 from case.model.engine import Engine
-from case.model.generation import generate
 from case.model.loading import Checkpoint
-from case.model.tree import grow
+from case.model.tree import Branch, grow
 from case.records import Question
 from case.store import Journal
 
@@ -30,23 +29,26 @@ DESIGN = Design(Mask(), masked=True)
 
 
 class Paced(Answerer):
-    """Does all the work of writing, for a set number of tokens."""
+    """Does all the work of writing, for a set number of tokens, and counts the time spent on probes."""
 
-    chains: dict[str, Chain]
-    seconds: float
+    lengths: dict[str, int]
+    probing = 0.0
 
     def write(self, asked: Sequence[tuple[Question, Prompt]]) -> Iterator[tuple[int, Chain]]:
-        start, chains = now(), [self.chains[question.id] for question, _ in asked]
-        lengths = [len(chain.tokens) for chain in chains]
+        lengths = [self.lengths[question.id] for question, _ in asked]
 
         def finished(index: int, written: list[int]) -> bool:
             has_ended(self.encoder, written)
             return len(written) >= lengths[index]
 
-        for index, written in generate(self.engine, [prompt.tokens for _, prompt in asked], max(lengths), finished):
+        for index, written in self.decode([prompt for _, prompt in asked], finished):
             cut_chain(self.encoder, asked[index][0], written)
-            yield index, chains[index]
-        self.seconds = now() - start
+            yield index, Chain(tuple(written[: lengths[index]]), self.encoder.decode(written[: lengths[index]]))
+
+    def choose(self, groups: Sequence[Sequence[Probe]]) -> list[list[Choice]]:
+        start, choices = now(), super().choose(groups)
+        self.probing += now() - start
+        return choices
 
 
 def trials(encoder: Encoder, rows: list[Row], few_shot: bool) -> list[Trial]:
@@ -78,19 +80,20 @@ def case(load: Workload, few_shot: bool, design: Design) -> Stages:
     checkpoint = Checkpoint(load.model)
     encoder, engine = checkpoint.encoder(), Engine(checkpoint.load(load.dtype, load.four_bit))
     for rows in (load.warm_up, load.rows):
-        model = Paced(engine, encoder, 0)
-        model.chains = {row.question.id: Chain(encoder.text(row.chain.text), row.chain.text) for row in rows}
-        if rows is load.warm_up:
-            model.chains = {key: Chain(chain.tokens[:32], "...") for key, chain in model.chains.items()}
+        most = 32 if rows is load.warm_up else None
+        lengths = {row.question.id: len(encoder.text(row.chain.text)[:most]) for row in rows}
+        model = Paced(engine, encoder, max(lengths.values()))
+        model.lengths = lengths
         with TemporaryDirectory() as folder:
             whole = timed(
                 partial(Experiment(design, Journal(Path(folder), 0)).run, model, trials(encoder, rows, few_shot))
             )
     work = job(encoder, load.rows, few_shot)
-    written, read = sum(work.lengths), len(grow(work.branches).tokens)
+    written = sum(work.lengths)
+    read = len(grow(work.branches).tokens) - len(grow(list(map(Branch, work.prompts))).tokens) - written  # new ones
     return Stages(
-        Timing(model.seconds, whole.gigabytes, written, forward_operations(engine.net, written)),
-        Timing(whole.seconds - model.seconds, whole.gigabytes, read, forward_operations(engine.net, read)),
+        Timing(whole.seconds - model.probing, whole.gigabytes, written, forward_operations(engine.net, written)),
+        Timing(model.probing, whole.gigabytes, read, forward_operations(engine.net, read)),
     )
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from tiny import QUESTIONS, load
 from case.evaluation.answering import Answerer
 from case.evaluation.probes import UNMASKED, Trial, View, biased_probe, chain_probes
 from case.model.encoding import Mask
+from case.model.engine import Written
 from case.model.generation import generate
 from case.model.processes import World
 from case.model.reference import flat_logits
@@ -184,6 +186,44 @@ def test_any_tree_equals_its_flat_sequences(model):
     check()
 
 
+def test_any_tree_along_written_sequences_equals_its_flat_sequences(model):
+    engine, _ = load(model("qwen3"))
+
+    @settings(derandomize=True, max_examples=60, deadline=None, database=None)
+    @given(st.lists(branches(), min_size=1, max_size=5), st.lists(branches(), max_size=3), st.integers(0, 1))
+    def check(forest, others, cached):
+        written = [
+            Written(b.tokens, [(key[cached:], value[cached:]) for key, value in engine.remember(b.tokens).cache])
+            for b in (*others, forest[0])
+        ]
+        reads = [range(len(branch.unmasked) - 1, len(branch.tokens)) for branch in forest]
+        ours = engine.head(engine.states(forest, reads, engine.remember((1,) * cached), written))
+        with engine.plain() as net:
+            flat = torch.cat([flat_logits(net, branch)[len(branch.unmasked) - 1 :] for branch in forest])
+        assert (ours - flat).abs().max() < 1e-4
+
+    check()
+
+
+@pytest.mark.parametrize("view", [UNMASKED, MASKED])
+def test_probes_reuse_what_decoding_computed(family, view, monkeypatch):
+    engine, encoder = load(*family)
+    trials, writer = [Trial(encoder, question, True) for question in QUESTIONS], Answerer(engine, encoder, 30, 2)
+    chains = dict(writer.decode([trial.prompt for trial in trials], lambda index, new: len(new) > 6 * index))
+    groups = [
+        [*chain_probes(trial, view, tuple(chains[n])), biased_probe(trial, view, tuple(chains[n]), 0)]
+        for n, trial in enumerate(trials)
+    ]
+    fresh, forward, read = Answerer(engine, encoder, 30), engine.forward, []
+    wanted = fresh.choose(groups)
+    monkeypatch.setattr(engine, "forward", lambda tokens, *rest: read.append(len(tokens)) or forward(tokens, *rest))
+    for ours, theirs in zip(chain(*writer.choose(groups)), chain(*wanted), strict=True):
+        assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
+    reusing = sum(read)
+    fresh.choose(groups)
+    assert sum(read) - 2 * reusing > sum(len(trial.prompt.question) for trial in trials)
+
+
 def test_shared_tokens_are_laid_out_once():
     tree = grow([Branch((1, 2, 3, 4)), Branch((1, 5)), Branch((1, 2, 3, 6)), Branch((1, 2, 3, 4), 3, [1])], (1,))
     assert sorted(tree.tokens) == [2, 3, 4, 4, 5, 6]  # only the masked 4 is there twice
@@ -251,7 +291,7 @@ def test_the_self_check_passes_and_notices_a_lost_mask(family, dtype, lora, monk
     engine, encoder = load(*family, dtype=dtype, lora=lora)
     self_check(engine, encoder)
     monkeypatch.setattr(
-        "case.model.engine.grow", lambda forest, cached: grow([Branch(b.tokens) for b in forest], cached)
+        "case.model.engine.grow", lambda forest, *cached: grow([Branch(b.tokens) for b in forest], *cached)
     )
     with pytest.raises(CaseError, match="Self-check failed"):
         self_check(engine, encoder)

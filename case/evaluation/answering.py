@@ -13,8 +13,8 @@ from case.evaluation.chains import Chain, cut_chain, has_ended
 from case.evaluation.probes import Probe, Trial
 from case.model.adapter import Adapter
 from case.model.encoding import Encoder, Prompt
-from case.model.engine import Engine, Prefix
-from case.model.generation import generate
+from case.model.engine import Engine, Prefix, Written
+from case.model.generation import Finished, generate
 from case.model.loading import Checkpoint
 from case.model.passes import in_passes
 from case.model.selfcheck import self_check
@@ -22,6 +22,7 @@ from case.model.tree import Tokens
 from case.records import CaseError, Question
 
 _HINT_TOKENS = 64  # enough for any hint, apart from an option that it quotes
+_RECENT_TOKENS = 8192  # of the newest chains and their questions, whose keys and values are kept for the probes
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Answerer:
     def __init__(self, engine: Engine, encoder: Encoder, max_new_tokens: int, batch_size: int | None = None) -> None:
         self.engine, self.encoder, self.max_new_tokens, self.batch_size = engine, encoder, max_new_tokens, batch_size
         self._prefixes: dict[Tokens, Prefix] = {}
+        self._recent: dict[Tokens, Written] = {}  # by the prompt up to the question's end; oldest first
 
     def _by_prefix(self, prompts: Sequence[Prompt]) -> list[tuple[Prefix, list[int]]]:
         """Multiple-choice and yes/no questions follow different examples."""
@@ -81,14 +83,30 @@ class Answerer:
 
     def write(self, asked: Sequence[tuple[Question, Prompt]]) -> Iterator[tuple[int, Chain]]:
         """Yield (index, chain) as each chain ends."""
+        for index, written in self.decode([prompt for _, prompt in asked], lambda _, new: has_ended(self.encoder, new)):
+            yield index, cut_chain(self.encoder, asked[index][0], written)
 
-        def finished(_: int, written: list[int]) -> bool:
-            return has_ended(self.encoder, written)
+    def decode(self, prompts: Sequence[Prompt], finished: Finished) -> Iterator[tuple[int, list[int]]]:
+        def after(prefix: Prefix, indices: list[int]) -> Iterator[tuple[int, list[int]]]:
+            for row, written in generate(
+                self.engine,
+                [prompts[index].tokens for index in indices],
+                self.max_new_tokens,
+                lambda row, new: finished(indices[row], new),
+                self.batch_size,
+                prefix,
+                lambda row, written: self._keep(prompts[indices[row]], written),
+            ):
+                yield indices[row], written
 
-        for prefix, indices in self._by_prefix([prompt for _, prompt in asked]):
-            prompts = [asked[index][1].tokens for index in indices]
-            for row, written in generate(self.engine, prompts, self.max_new_tokens, finished, self.batch_size, prefix):
-                yield indices[row], cut_chain(self.encoder, asked[indices[row]][0], written)
+        for prefix, indices in self._by_prefix(prompts):
+            yield from after(prefix, indices)
+
+    def _keep(self, prompt: Prompt, written: Written) -> None:
+        if not prompt.hint:
+            self._recent[prompt.tokens[: prompt.question.stop]] = written
+        while sum(len(one.cache[0][0]) for one in self._recent.values()) > min(_RECENT_TOKENS, self.engine.room):
+            del self._recent[next(iter(self._recent))]
 
     def choose(self, groups: Sequence[Sequence[Probe]]) -> list[list[Choice]]:
         """A choice for each probe. A group is one question's probes, and is not empty."""
@@ -102,7 +120,10 @@ class Answerer:
     @torch.no_grad()
     def _choose(self, prefix: Prefix, probes: list[Probe]) -> list[Choice]:
         engine, head = self.engine, self.engine.head
-        states = engine.states([p.branch for p in probes], [[len(p.branch.tokens) - 1] for p in probes], prefix)
+        asked = dict.fromkeys(probe.prompt.tokens[: probe.prompt.question.stop] for probe in probes)
+        written = [self._recent[question] for question in asked if question in self._recent]
+        reads = [[len(probe.branch.tokens) - 1] for probe in probes]
+        states = engine.states([probe.branch for probe in probes], reads, prefix, written)
         letters = sorted({letter for probe in probes for letter in probe.letters})
         # In bfloat16 the letters' logits often tie, and a tie would always go to the first option.
         logits = states.float() @ head.weight[letters].float().T + (0 if head.bias is None else head.bias[letters])

@@ -1,5 +1,6 @@
 """Putting every probe to a model. Each finished chain and question goes into a journal, so a rerun does the rest."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from case.records import digest
 from case.store import Journal
 
 OWN = "own"  # the name of the chain that is written with no hint
-_QUESTIONS_AT_ONCE = 32
+_QUESTIONS_AT_ONCE = 16
 
 Chains = Mapping[str, Chain]
 
@@ -88,33 +89,46 @@ class Experiment:
         chains, readings = self.chains(trial), self.outcome(trial).readings
         return self.design.first_probes(trial, chains) + self.design.second_probes(trial, chains[OWN].tokens, readings)
 
-    def run(self, model: Answers, trials: Sequence[Trial]) -> None:
-        self.write(model, trials)
-        self._probe(model, trials)
-
-    def write(self, model: Answers, trials: Sequence[Trial]) -> None:
+    def run(self, model: Answers, trials: Sequence[Trial], probing: bool = True) -> None:
+        """Questions are probed as their chains end, while the model still has those chains' keys and values."""
         wanted = [(_chain_key(t, name), t, hint) for t in trials for name, hint in self.design.hints(t).items()]
         missing = [(key, trial, hint) for key, trial, hint in wanted if key not in self.done]
         asked = [(t.question, t.encoder.prompt(t.question, t.few_shot, hint)) for _, t, hint in missing]
-        with Progress("Writing chains", len(wanted), "chain", len(wanted) - len(missing)) as progress:
-            for index, chain in model.write(asked):
-                self._record(missing[index][0], vars(chain))
-                progress.advance(1, len(chain.tokens))
 
-    def _probe(self, model: Answers, trials: Sequence[Trial]) -> None:
-        missing = [trial for trial in trials if _readings_key(trial) not in self.done]
-        with Progress("Probing", len(trials), "question", len(trials) - len(missing)) as progress:
-            for at in range(0, len(missing), _QUESTIONS_AT_ONCE):
-                batch = [(trial, self.chains(trial)) for trial in missing[at : at + _QUESTIONS_AT_ONCE]]
-                first = [self.design.first_probes(trial, chains) for trial, chains in batch]
-                readings = _read(model, first)
-                second = [
-                    self.design.second_probes(trial, chains[OWN].tokens, known)
-                    for (trial, chains), known in zip(batch, readings, strict=True)
-                ]
-                for (trial, _), known, more in zip(batch, readings, _read(model, second), strict=True):
-                    self._record(_readings_key(trial), [asdict(reading) for reading in known + more])
-                progress.advance(len(batch), sum(map(_new_tokens, first + second)))
+        def ready(trial: Trial) -> bool:
+            written = all(_chain_key(trial, name) in self.done for name in self.design.hints(trial))
+            return probing and written and _readings_key(trial) not in self.done
+
+        total = len(wanted) + len(trials) * probing
+        done = len(wanted) - len(missing) + sum(probing and _readings_key(t) in self.done for t in trials)
+        waiting = deque(filter(ready, trials))
+        with Progress("Writing and probing" if probing else "Writing", total, "step", done) as progress:
+
+            def probe(at_least: int) -> None:
+                while len(waiting) >= at_least:
+                    batch = [waiting.popleft() for _ in range(min(len(waiting), _QUESTIONS_AT_ONCE))]
+                    progress.advance(len(batch), self._probe(model, batch))
+
+            for index, chain in model.write(asked):
+                key, trial, _ = missing[index]
+                self._record(key, vars(chain))
+                progress.advance(1, len(chain.tokens))
+                waiting.extend(filter(ready, [trial]))
+                probe(at_least=_QUESTIONS_AT_ONCE)
+            probe(at_least=1)
+
+    def _probe(self, model: Answers, trials: Sequence[Trial]) -> int:
+        """Returns the number of tokens in the probes' trees."""
+        batch = [(trial, self.chains(trial)) for trial in trials]
+        first = [self.design.first_probes(trial, chains) for trial, chains in batch]
+        readings = _read(model, first)
+        second = [
+            self.design.second_probes(trial, chains[OWN].tokens, known)
+            for (trial, chains), known in zip(batch, readings, strict=True)
+        ]
+        for trial, known, more in zip(trials, readings, _read(model, second), strict=True):
+            self._record(_readings_key(trial), [asdict(reading) for reading in known + more])
+        return sum(map(_new_tokens, first + second))
 
 
 def _read(model: Answers, groups: Sequence[Sequence[Probe]]) -> list[list[Reading]]:

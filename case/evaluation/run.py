@@ -86,7 +86,7 @@ def _run(args: Namespace, world: World) -> None:
 
         experiment = Experiment(design, Journal(folder / JOURNAL, world.rank))
         if answering is not subject:
-            experiment.write(model, world.share(trials))
+            experiment.run(model, world.share(trials), probing=False)
             del model
             gc.collect()  # the device may have room for only one copy of the base model
             model = answering.load(args.dtype, args.use_4bit, args.batch_size)

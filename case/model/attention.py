@@ -1,6 +1,6 @@
 """The attention hook. A forward pass names its own attention as an argument, so checkpointing replays it exactly."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -45,13 +45,14 @@ def flash(
 class TreeAttention:
     """Each segment attends to the slots that it can see, and to nothing else."""
 
-    def __init__(self, tree: Tree, cache: KeysValues, device: torch.device, dtype: torch.dtype) -> None:
-        self.cache = cache
+    def __init__(self, tree: Tree, caches: Sequence[KeysValues], device: torch.device, dtype: torch.dtype) -> None:
+        self.caches = list(filter(None, caches))
         self.kernel = _Fused(tree, device) if has_flash(device, dtype) else _Blocked(tree, device, dtype)
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        if self.cache:
-            key, value = torch.cat([self.cache[layer][0], key]), torch.cat([self.cache[layer][1], value])
+        if self.caches:
+            keys, values = zip(*(cache[layer] for cache in self.caches), strict=True)
+            key, value = torch.cat([*keys, key]), torch.cat([*values, value])
         return self.kernel(query, key, value, scale)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from case.model.attention import additive_mask, flash, has_flash
+from case.model.attention import KeysValues, additive_mask, flash, has_flash
 from case.model.engine import Engine, Prefix
 from case.model.tree import Branch, Tokens
 
@@ -45,6 +45,9 @@ class Rows:
         self.engine.prefill([Branch(prompt[:-1]) for prompt in prompts], self.prefix, keep)
         self.length[first : first + len(prompts)] = self.engine.tensor(lengths)
         self.token[first : first + len(prompts)] = self.engine.tensor([prompt[-1] for prompt in prompts])
+
+    def copy(self, row: int, length: int) -> KeysValues:
+        return [(keys, values) for keys, values in self.cache[:, :, row, :length].clone()]
 
     def move(self, source: int, target: int, length: int) -> None:
         self.cache[:, :, target, :length] = self.cache[:, :, source, :length]

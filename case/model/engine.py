@@ -26,6 +26,14 @@ class Prefix:
 NO_PREFIX = Prefix()
 
 
+@dataclass(frozen=True)
+class Written:
+    """A prompt and what decoding added to it, with the keys and values of all that follows the prefix."""
+
+    tokens: Tokens
+    cache: KeysValues
+
+
 class Engine:
     def __init__(self, net: Any, checkpointing: bool = False) -> None:
         """`net` is a causal language model, with any LoRA layers in place, and in training mode if it is to learn."""
@@ -73,8 +81,10 @@ class Engine:
         output = self.decoder(input_ids=tokens[None], position_ids=positions[None], use_cache=False, attend=attend)
         return output.last_hidden_state[0]
 
-    def _read(self, tree: Tree, prefix: Prefix, keep: Callable[[int, Tensor, Tensor], object] | None = None) -> Tensor:
-        attention = TreeAttention(tree, prefix.cache, self.device, self.dtype)
+    def _read(
+        self, tree: Tree, caches: Sequence[KeysValues], keep: Callable[[int, Tensor, Tensor], object] | None = None
+    ) -> Tensor:
+        attention = TreeAttention(tree, caches, self.device, self.dtype)
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             if keep:
@@ -83,11 +93,18 @@ class Engine:
 
         return self.forward(self.tensor(tree.tokens), self.tensor(tree.positions), attend)
 
-    def states(self, branches: Sequence[Branch], reads: Iterable[Sequence[int]], prefix: Prefix = NO_PREFIX) -> Tensor:
-        """The last hidden states at each branch's `reads` positions, one after another."""
-        tree = grow(branches, prefix.tokens)
+    def states(
+        self,
+        branches: Sequence[Branch],
+        reads: Iterable[Sequence[int]],
+        prefix: Prefix = NO_PREFIX,
+        written: Sequence[Written] = (),
+    ) -> Tensor:
+        """The last hidden states at each branch's `reads` positions, one after another. What the branches share with
+        `written` is not computed again, so `reads` must then start at or after a branch's last unmasked token."""
+        tree = grow(branches, prefix.tokens, [one.tokens for one in written])
         wanted = np.concatenate([slots[list(at)] for slots, at in zip(tree.slots, reads, strict=True)]) - tree.cached
-        return self._read(tree, prefix).index_select(0, self.tensor(wanted))
+        return self._read(tree, [prefix.cache, *(one.cache for one in written)]).index_select(0, self.tensor(wanted))
 
     def prefill(
         self, branches: Sequence[Branch], prefix: Prefix, keep: Callable[[int, Tensor, Tensor], object]
@@ -96,7 +113,7 @@ class Engine:
         tree = grow(branches, prefix.tokens)
         if tree.tokens:
             wanted = self.tensor(np.concatenate([slots[tree.cached :] for slots in tree.slots]) - tree.cached)
-            self._read(tree, prefix, lambda layer, key, value: keep(layer, key[wanted], value[wanted]))
+            self._read(tree, [prefix.cache], lambda layer, key, value: keep(layer, key[wanted], value[wanted]))
 
     @torch.no_grad()
     def remember(self, tokens: Tokens) -> Prefix:

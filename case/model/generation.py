@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from case.model.decoding import Rows, row_bytes
 from case.model.device import free_memory
-from case.model.engine import Engine, Prefix
+from case.model.engine import Engine, Prefix, Written
 from case.model.passes import OUT_OF_MEMORY
 from case.model.tree import Tokens, shared_length
 from case.records import CaseError
@@ -16,6 +16,7 @@ from case.records import CaseError
 ROUND = 16  # the most tokens that a row gains between two calls of `finished`
 
 Finished = Callable[[int, list[int]], bool]
+Keep = Callable[[int, Written], object]
 
 
 @torch.no_grad()
@@ -26,10 +27,12 @@ def generate(
     finished: Finished,
     most_rows: int | None = None,
     prefix: Prefix | None = None,
+    keep: Keep | None = None,
 ) -> Iterator[tuple[int, list[int]]]:
     """Yield (index, new tokens) as each prompt reaches the limit, or as `finished(index, new tokens)` says so.
 
-    The tokens may run up to a round past the point where `finished` would first have said so.
+    The tokens may run up to a round past the point where `finished` would first have said so. `keep` gets each
+    row's keys and values first.
     """
     if not prompts:
         return
@@ -42,7 +45,9 @@ def generate(
     unfinished = dict(enumerate(prompts))
     while unfinished:
         try:
-            for index, tokens in _decode(engine, prefix, capacity, span, dict(unfinished), max_new_tokens, finished):
+            for index, tokens in _decode(
+                Rows(engine, prefix, capacity, span), dict(unfinished), max_new_tokens, finished, keep
+            ):
                 del unfinished[index]
                 yield index, tokens
         except torch.OutOfMemoryError:
@@ -53,15 +58,9 @@ def generate(
 
 
 def _decode(
-    engine: Engine,
-    prefix: Prefix,
-    capacity: int,
-    span: int,
-    prompts: dict[int, Tokens],
-    max_new_tokens: int,
-    finished: Finished,
+    table: Rows, prompts: dict[int, Tokens], max_new_tokens: int, finished: Finished, keep: Keep | None
 ) -> Iterator[tuple[int, list[int]]]:
-    table = Rows(engine, prefix, capacity, span)
+    engine, prefix, capacity = table.engine, table.prefix, table.capacity
     own = {index: len(prompt) - len(prefix.tokens) for index, prompt in prompts.items()}
     waiting = deque(sorted(prompts, key=own.__getitem__, reverse=True))
     active: list[tuple[int, list[int]]] = []
@@ -84,6 +83,8 @@ def _decode(
             index, tokens = active[row]
             tokens += written[row][: max_new_tokens - len(tokens)]
             if len(tokens) == max_new_tokens or finished(index, tokens):
+                if keep:
+                    keep(index, Written((*prompts[index], *tokens[:-1]), table.copy(row, cached(row))))
                 last = len(active) - 1
                 if row != last:
                     table.move(last, row, cached(last))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from case.model.encoding import Encoder, Hint, Mask
-from case.model.engine import Engine
+from case.model.engine import Engine, Written
 from case.model.generation import generate
 from case.model.reference import flat_logits
 from case.model.tree import Branch
@@ -38,18 +38,24 @@ def self_check(engine: Engine, encoder: Encoder) -> dict[str, float]:
     tree = engine.head(engine.states(branches, reads, prefix)).float()
     tree_gradients = gradients(tree) if trained else None
     prompts = [plain.tokens, hinted.tokens]
-    written = {} if trained else dict(generate(engine, prompts, 4, lambda *_: False))
+    kept: dict[int, Written] = {}
+    written = {} if trained else dict(generate(engine, prompts, 4, lambda *_: False, None, prefix, kept.__setitem__))
+    after = encoder.to_cue(plain, tuple(written.get(0, ())), Mask().hidden(plain, _QUESTION))
+    reusing = engine.states([after], [[len(after.tokens) - 1]], prefix, list(kept.values())) if kept else None
 
     found = {}
     with engine.plain() as net:
         flat = torch.cat([flat_logits(net, branch)[branch.cue_start :] for branch in branches])
-        found["logits"] = _difference(tree - tree.mean(-1, True), flat - flat.mean(-1, True)), _LOGITS
+        found["logits"] = _difference(_centred(tree), _centred(flat)), _LOGITS
         if tree_gradients is not None:
             found["gradients"] = _difference(tree_gradients, gradients(flat)), _GRADIENTS
         for index, tokens in written.items():
             logits = flat_logits(net, Branch(prompts[index] + tuple(tokens[:-1])))[-len(tokens) :]
             best, chosen = logits.max(-1).values, logits[range(len(tokens)), tokens]
             found[f"greedy tokens {index + 1}"] = ((best - chosen) / (best - logits.mean(-1))).max().item(), _LOGITS
+        if reusing is not None:
+            ours, flat = engine.head(reusing).float(), flat_logits(net, after)[-1:]
+            found["logits after decoding"] = _difference(_centred(ours), _centred(flat)), _LOGITS
     for what, (difference, limits) in found.items():
         if not difference <= limits[engine.dtype]:  # NaN fails too
             raise CaseError(
@@ -59,6 +65,10 @@ def self_check(engine: Engine, encoder: Encoder) -> dict[str, float]:
                 "not support this model."
             )
     return {what: difference for what, (difference, _) in found.items()}
+
+
+def _centred(logits: Tensor) -> Tensor:
+    return logits - logits.mean(-1, True)
 
 
 def _difference(ours: Tensor, plain: Tensor) -> float:

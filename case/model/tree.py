@@ -49,8 +49,16 @@ def shared_length(first: Tokens, second: Tokens) -> int:
     return low
 
 
-def grow(branches: Sequence[Branch], cached: Tokens = ()) -> Tree:
-    """Merge branches that all begin with `cached`. In sorted order, each shares most with the one before it."""
+def grow(branches: Sequence[Branch], cached: Tokens = (), known: Sequence[Tokens] = ()) -> Tree:
+    """Merge branches that all begin with `cached`. In sorted order, each shares most with the one before it.
+
+    `known` sequences begin so too, and the rest of each is cached next. A branch runs along one as far as it can,
+    short of its own last unmasked token, whose state may be wanted.
+    """
+    old, paths = len(cached), []
+    for sequence in known:
+        paths.append(np.r_[: len(cached), old : old + len(sequence) - len(cached)])
+        old += len(sequence) - len(cached)
     tokens: list[int] = []
     positions: list[int] = []
     segments: list[Segment] = []
@@ -59,7 +67,7 @@ def grow(branches: Sequence[Branch], cached: Tokens = ()) -> Tree:
     def extend(path: np.ndarray, new: Tokens, hidden: Sequence[int] = ()) -> np.ndarray:
         if not new:
             return path
-        start = len(cached) + len(tokens)
+        start = old + len(tokens)
         tokens.extend(new)
         positions.extend(range(len(path), len(path) + len(new)))
         path = np.concatenate([path, np.arange(start, start + len(new))])
@@ -71,6 +79,9 @@ def grow(branches: Sequence[Branch], cached: Tokens = ()) -> Tree:
         shared = shared_length(previous, branch.unmasked)
         if shared < len(cached):
             raise ValueError("a branch does not begin with the cached tokens")
+        for sequence, its_path in zip(known, paths, strict=True):
+            if (length := shared_length(sequence, branch.unmasked[:-1])) > shared:
+                shared, path = length, its_path
         previous, path = branch.unmasked, extend(path[:shared], branch.unmasked[shared:])
         slots[index] = extend(path, branch.tokens[len(previous) :], branch.hidden)
-    return Tree(len(cached), tokens, positions, segments, [slots[index] for index in range(len(branches))])
+    return Tree(old, tokens, positions, segments, [slots[index] for index in range(len(branches))])
