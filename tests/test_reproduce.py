@@ -189,7 +189,8 @@ def test_a_failed_cell_stops_no_other_and_a_stale_one_is_in_no_table(launched, m
 
 
 def test_the_demo_as_make_runs_it(tmp_path, model):
-    make = ["make", "-n", "-o", "install", "demo", f"MODEL={model()}", "FLAGS=--limit 3 --max_new_tokens 4"]
+    make = words("make -n --no-print-directory -o install demo", f"MODEL={model()}")
+    make.append("FLAGS=--limit 3 --max_new_tokens 4")
     _, script, *flags = shlex.split(subprocess.check_output(make, cwd=ROOT, text=True).splitlines()[-1])
     run = subprocess.run([sys.executable, ROOT / script, *flags], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
