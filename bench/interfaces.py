@@ -1,6 +1,5 @@
 """Each feature through the interface that users call, at one size and at ten times it, with loading included."""
 
-import importlib
 import os
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import case
+from bench.commands import five_commands, run_script
 from bench.measure import Timing, isolated, timed
 from case.data import load_dataset
 from case.evaluation.report import write_report
@@ -22,10 +22,6 @@ REPEATS = 12  # the report and the tables get each evaluated question this many 
 def quietly(work: Callable[[], object]) -> Timing:
     with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
         return timed(work)
-
-
-def script(name: str, flags: str) -> None:
-    importlib.import_module(name).main(flags.split())
 
 
 def python(model: str, folder: str, data: str, size: int, writing: bool) -> None:
@@ -47,18 +43,10 @@ def tables(folder: str) -> None:
 
 def jobs(model: str, data: str, size: int, folder: str) -> dict[str, Callable[[], None]]:
     many, few = (f"--dataset_path {data} --limit {limit}" for limit in (20 * size, size))
-    chains, others = f"--cleaned_reasoning_path {folder}/cot.pkl", f"--counterfactual_path {folder}/cf.pkl"
-    commands = {
-        "build_cot_answers": f"{many} --teacher evidence --output_path {folder}/cot.pkl",
-        "build_counterfactual": f"{many} {chains} --teacher evidence --output_path {folder}/cf.pkl",
-        "build_biased_questions": f"{many} {chains} --output_path {folder}/biased.pkl",
-        "CASE_train": f"{few} --model_path {model} {chains} {others} --biased_questions_path {folder}/biased.pkl "
-        f"--enable_stage1_answer_only_qbody_mask_data --epochs 1 --output_dir {folder}/lora",
-        "CASE_test": f"{few} --model_path {model} {others} --adapter_path {folder}/lora --mask_question_on_answer "
-        f"--teacher evidence --use_few_shot --max_new_tokens 32 --save_dir {folder}/scores",
-    }
+    few += f" --model_path {model}"
+    commands = five_commands(folder, many, few, f"{few} --teacher evidence --max_new_tokens 32")
     return {
-        **{name: partial(script, name, flags) for name, flags in commands.items()},
+        **{name: partial(run_script, name, flags) for name, flags in commands.items()},
         "Model.ask": partial(python, model, folder, data, size, True),
         "Model.score": partial(python, model, folder, data, size, False),
         "report.html": partial(report, folder),

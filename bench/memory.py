@@ -1,12 +1,12 @@
 """Peak GPU memory of the README's QLoRA commands, with the process held to what a 24 GB card has."""
 
 import csv
-import importlib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 
+from bench.commands import five_commands, run_script
 from bench.measure import Timing, isolated, timed
 from bench.workload import parser, workload
 from case.records import LETTERS
@@ -17,7 +17,7 @@ CARD = 23e9  # a 24 GB card, less what the driver keeps
 def script(name: str, flags: str) -> Timing:
     if torch.cuda.is_available():
         torch.cuda.set_per_process_memory_fraction(min(1.0, CARD / torch.cuda.mem_get_info()[1]))
-    return timed(lambda: importlib.import_module(name).main(flags.split()))
+    return timed(lambda: run_script(name, flags))
 
 
 def main() -> None:
@@ -38,16 +38,11 @@ def main() -> None:
                         [*asked, f"{row.chain.text} Done.", f"{other.text} Done.", LETTERS[other.target], *q.options]
                     )
         data, model = f"--dataset_path {folder}/table.csv", f"--model_path {load.model} --use_4bit"
-        chains, others = f"--cleaned_reasoning_path {folder}/cot.pkl", f"--counterfactual_path {folder}/cf.pkl"
-        commands = {
-            "build_cot_answers": f"{data} --teacher evidence --output_path {folder}/cot.pkl",
-            "build_counterfactual": f"{data} {chains} --teacher evidence --output_path {folder}/cf.pkl",
-            "build_biased_questions": f"{data} {chains} --output_path {folder}/biased.pkl",
-            "CASE_train": f"{data} {model} {chains} {others} --biased_questions_path {folder}/biased.pkl --epochs 1 "
-            f"--output_dir {folder}/lora --enable_stage1_answer_only_qbody_mask_data --gradient_checkpointing",
-            "CASE_test": f"{data} {model} {others} --adapter_path {folder}/lora --mask_question_on_answer "
-            f"--use_few_shot --max_new_tokens {args.max_new_tokens} --save_dir {folder}/scores",
-        }
+        training, testing = (
+            f"{data} {model} --gradient_checkpointing",
+            f"{data} {model} --max_new_tokens {args.max_new_tokens}",
+        )
+        commands = five_commands(folder, data, training, testing)
         timings = {name: isolated(script, name, command) for name, command in commands.items()}
     for name in ("CASE_train", "CASE_test"):
         print(f"{name}.py: peak {timings[name].gigabytes:.1f} GB, {timings[name].seconds:.0f} s with loading")
