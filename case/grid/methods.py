@@ -28,6 +28,10 @@ class Method:
     mask: str = NO_MASK  # as --also_masks names it
     answerer: Training | None = None  # where another adapter answers than the one that writes the chain
 
+    @property
+    def adapters(self) -> tuple[Training | None, Training | None]:
+        return self.training, self.answerer
+
 
 _PLAIN, _FULL = Training("plain"), Training("ABCD", "ABCD")
 _LONGER = Training("plain_4x", epochs=4)  # as many supervised answers as the four sets have
@@ -62,6 +66,7 @@ METHODS = PAPER | OTHERS
 
 def sharing_chains(name: str, among: Sequence[str]) -> list[str]:
     """The rows that differ from this one only in their mask. One evaluation serves them all, and is the first's."""
-    models = {other: (METHODS[other].training, METHODS[other].answerer) for other in (name, *among)}
-    alike = [other for other in among if models[other] == models[name]] if name in among else [name]
+    if name not in among:
+        return [name]
+    alike = [other for other in among if METHODS[other].adapters == METHODS[name].adapters]
     return sorted(alike, key=lambda other: METHODS[other].table != MAIN)
