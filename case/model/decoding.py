@@ -102,16 +102,15 @@ class _PlainStep:
     def __init__(self, table: Rows, used: Tensor, longest: int) -> None:
         self.longest = longest
         allowed = torch.arange(longest, device=used.device) < used[:, None, None, None]
-        self.mask = additive_mask(allowed, table.engine.dtype)
+        self.used, self.mask = used, additive_mask(allowed, table.engine.dtype)
 
     def own(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        inputs = (query, keys[:, : self.longest], values[:, : self.longest], self.mask)
         if not query.is_cpu or query.shape[1] > 1:
-            return self._attend(*inputs, scale)
-        # With one query for each key head, a CPU is several times quicker in float32, on rows that fit its cache.
-        parts = zip(*(states.split(max(1, 2**17 // inputs[1][0].numel())) for states in inputs), strict=True)
+            return self._attend(query, keys[:, : self.longest], values[:, : self.longest], self.mask, scale)
+        # With one query for each key head, a CPU is several times quicker in float32, a row at a time.
+        rows = zip(query.float().split(1), keys.split(1), values.split(1), self.used.tolist(), strict=True)
         outputs, totals = zip(
-            *(self._attend(q.float(), k.float(), v.float(), mask.float(), scale) for q, k, v, mask in parts),
+            *(self._attend(q, k[:, :used].float(), v[:, :used].float(), None, scale) for q, k, v, used in rows),
             strict=True,
         )
         return torch.cat(outputs), torch.cat(totals)
