@@ -84,7 +84,9 @@ class _Source:
 
     @property
     def _teacher(self) -> dict[str, object]:
-        return {"teacher": self.study.teacher, "teacher_model": self.study.teacher_model}
+        study = self.study
+        longest = study.teacher == "local" and study.max_new_tokens  # a greedy teacher may ramble, which is slow
+        return {"teacher": study.teacher, "teacher_model": study.teacher_model, "teacher_max_tokens": longest}
 
     @property
     def chains(self) -> Step:
