@@ -78,18 +78,22 @@ def _concludes_otherwise(chain: Argument, question: Question) -> bool:
     if question.yes_no:
         opening = re.match(r"(?:\w+,? )?(yes|no),", last, re.IGNORECASE)
         return opening is not None and opening[1].title() != question.options[chain.target]
-    target = _plain(question.options[chain.target])
-    return any(_prefers(_plain(last), other, target) for other in map(_plain, question.options) if other != target)
+    target, last, whole = _plain(question.options[chain.target]), _plain(last), _plain(chain.text)
+    rivals = set(map(_plain, question.options)) - {target}
+    return any(_prefers(last, other, target) or _echoes(whole, other, target) for other in rivals)
 
 
 def _prefers(sentence: str, other: str, target: str) -> bool:
-    """Whether `sentence` quotes `other` and not `target`, or has half the long words that set it apart and none of
-    the target's."""
     if other in sentence:
         return target not in sentence or target in other
-    said, theirs, ours = ({word for word in text.split() if len(word) > 3} for text in (sentence, other, target))
+    return _echoes(sentence, other, target)
+
+
+def _echoes(text: str, other: str, target: str) -> bool:
+    """Whether `text` has half the long words that set `other` apart, and none of the target's."""
+    said, theirs, ours = ({word for word in part.split() if len(word) > 3} for part in (text, other, target))
     theirs, ours = theirs - ours, ours - theirs
-    return target not in sentence and not ours & said and 2 * len(theirs & said) >= len(theirs) > 0
+    return target not in text and not ours & said and 2 * len(theirs & said) >= len(theirs) > 0
 
 
 def _plain(text: str) -> str:
