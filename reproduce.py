@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--audit", action="store_true", help="audit every evaluation, and add hint_uptake to the tables")
     add("--no_4bit", action="store_true", help="leave out --use_4bit and --gradient_checkpointing")
     add_teacher_flags(flags)
-    flags.set_defaults(teacher=None)
+    flags.set_defaults(teacher=None, teacher_max_tokens=None)
     args = flags.parse_args(argv)
     if bool(args.preset) == bool(args.tabulate):
         flags.error("give either --preset, or --tabulate with folders")

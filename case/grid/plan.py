@@ -84,9 +84,7 @@ class _Source:
 
     @property
     def _teacher(self) -> dict[str, object]:
-        study = self.study
-        longest = study.teacher == "local" and study.max_new_tokens  # a greedy teacher may ramble, which is slow
-        return {"teacher": study.teacher, "teacher_model": study.teacher_model, "teacher_max_tokens": longest}
+        return {name: getattr(self.study, name) for name in ("teacher", "teacher_model", "teacher_max_tokens")}
 
     @property
     def chains(self) -> Step:

@@ -26,6 +26,7 @@ class Study:
     chosen: Sequence[str] | None = None  # the methods to run, if not `methods`
     teacher: str = "api"
     teacher_model: str | None = None
+    teacher_max_tokens: int | None = None
     train_limit: int | None = None
     test_limit: int | None = None
     epochs: int = 2
@@ -87,6 +88,7 @@ PRESETS = {
             transfer={"arc_easy": ("openbookqa", "openbookqa")},
             teacher="local",
             teacher_model=_LARGEST,
+            teacher_max_tokens=128,
             train_limit=200,
             test_limit=200,
         ),
@@ -129,6 +131,7 @@ def configured(args: Namespace) -> list[Study]:
     changes = {name: value for name in ("epochs", "max_new_tokens", "teacher_model") if (value := getattr(args, name))}
     changes |= {"train_limit": args.limit, "test_limit": args.limit} if args.limit else {}
     changes |= {"teacher": args.teacher, "teacher_model": args.teacher_model} if args.teacher else {}
+    changes |= {"teacher_max_tokens": None} if args.teacher or args.teacher_max_tokens else {}  # the runner passes it
     changes |= {"use_4bit": False} if args.no_4bit else {}
     changes |= {"audited": list(METHODS)} if args.audit else {}
     models, datasets = _given(args.models, "name"), _given(args.datasets, "stem")

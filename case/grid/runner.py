@@ -16,7 +16,7 @@ from case.data import load_dataset
 from case.grid.comparison import read_run
 from case.grid.plan import Step
 from case.records import CaseError, digest
-from case.synthesis.flags import public_url
+from case.synthesis.flags import LONGEST_REPLY, public_url
 from case.synthesis.output import data_fingerprint
 
 SCRIPTS = Path(__file__).parents[2]  # they lie beside the package, in a checkout and when installed
@@ -49,7 +49,7 @@ class Runner:
             command(step),
             self._data(step.value("--dataset_path")),
             [store.folder_state(Path(model)) for model in models],
-            teacher and self.args.teacher_max_tokens,
+            teacher and (self.args.teacher_max_tokens or LONGEST_REPLY),
             teacher == "api" and public_url(self.args.base_url),
             [self._stamp(need) for need in step.needs],
         )

@@ -10,6 +10,7 @@ from case import cli
 
 DEEPSEEK_URL = "https://api.deepseek.com"
 DEEPSEEK_MODEL = "deepseek-flash"
+LONGEST_REPLY = 512
 
 
 def add_file_flags(parser: argparse.ArgumentParser, reads_chains: bool) -> None:
@@ -44,7 +45,7 @@ def add_teacher_flags(parser: argparse.ArgumentParser) -> None:
         "--deepseek_api_key", help="the key for --base_url; for DeepSeek's own host, DEEPSEEK_API_KEY serves as well"
     )
     group.add_argument("--concurrency", type=cli.positive, default=16, help="requests in flight at once")
-    group.add_argument("--teacher_max_tokens", type=cli.positive, default=512, help="the longest reply")
+    group.add_argument("--teacher_max_tokens", type=cli.positive, default=LONGEST_REPLY, help="the longest reply")
     group.add_argument(
         "--teacher_timeout", type=cli.number(0.1), default=180.0, help="seconds by the clock for one try of a request"
     )
