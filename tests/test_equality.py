@@ -12,6 +12,7 @@ from tiny import QUESTIONS, load
 
 from case.evaluation.answering import Answerer
 from case.evaluation.probes import UNMASKED, Trial, View, biased_probe, chain_probes
+from case.model import decoding
 from case.model.encoding import Mask
 from case.model.engine import Written
 from case.model.generation import generate
@@ -322,6 +323,17 @@ def ragged_attention(query, key, value, bounds, causal, scale, seqused_k=None):
         outputs.append(torch.einsum("hqk,khd->qhd", scores.softmax(-1), value[keys]))
         totals.append(scores.logsumexp(-1))
     return torch.cat(outputs), torch.cat(totals, 1)
+
+
+@pytest.mark.parametrize("key_heads", [1, 4])
+@pytest.mark.parametrize("kind", ["_RaggedStep", "_PlainStep"])
+def test_rows_of_any_length_decode_as_they_do_alone(model, monkeypatch, kind, key_heads):
+    """Rows start on both sides of a block's edge, and later ones take over rows that hold older keys."""
+    monkeypatch.setattr(decoding, "_RaggedStep", getattr(decoding, kind))
+    engine, _ = load(model(num_attention_heads=4, num_key_value_heads=key_heads))
+    prompts = [(1, *range(length, 2 * length)) for length in (1, 2, 31, 32, 33, 64, 97)]
+    written = dict(generate(engine, prompts, 36, lambda index, new: len(new) > 6 * index, 4))
+    assert [written[n] for n in range(7)] == [flat_greedy(engine, prompts[n], len(written[n])) for n in range(7)]
 
 
 def test_the_fused_path_s_bookkeeping_in_float32(model, monkeypatch):

@@ -165,6 +165,22 @@ def test_narrowing(launched, capsys):
             dry_run(capsys, flags)
 
 
+def test_the_small_transfer_has_its_own_limit_unless_one_is_given(launched, capsys):
+    for flags, wanted in (("", {"200", "100"}), ("--limit 7", {"7"})):
+        commands, _ = dry_run(capsys, f"--preset small --models SmolLM2-1.7B-Instruct {flags}")
+        assert {c[c.index("--limit") + 1] for c in commands} == wanted
+
+
+@pytest.mark.parametrize(("flags", "wanted"), [("", "128"), ("--teacher_max_tokens 300", "300")])
+def test_the_teacher_gets_the_study_s_longest_reply_or_the_user_s(launched, monkeypatch, flags, wanted):
+    given = []
+    monkeypatch.setattr("case.grid.runner.launch", lambda _, words, __: given.extend(words))
+    flags += " --preset small --models SmolLM2-1.7B-Instruct --datasets arc_easy=starter --methods untuned"
+    with pytest.raises(CaseError, match="failed"):
+        reproduce.main(flags.split())
+    assert re.findall(r"--teacher_max_tokens.(\d+)", " ".join(given)) == [wanted]
+
+
 def test_a_failed_cell_stops_no_other_and_a_stale_one_is_in_no_table(launched, model, capsys):
     shutil.copy(ROOT / "case/data/starter.csv", "mine.csv")
     flags = f"--preset demo --datasets mine.csv --limit 3 --max_new_tokens 4 --models good={model()}"

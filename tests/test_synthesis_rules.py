@@ -64,6 +64,13 @@ def test_a_conclusion_may_paraphrase_its_own_option_but_not_another():
     assert isinstance(check("So chilling slows them down.\nAnswer: A", 0, question), Argument)
 
 
+def test_a_chain_for_another_option_is_caught_though_its_last_sentence_names_none():
+    question = Question("What does chilling do to bacteria?", ("slows their growth", "kills them"), answer=0)
+    assert check("Chilling kills bacteria. That is all.\nAnswer: A", 0, question) == "reaches another option"
+    weighed = "Few think that it kills them. It slows bacteria. That is all.\nAnswer: A"
+    assert isinstance(check(weighed, 0, question), Argument)
+
+
 def test_a_yes_no_chain_keeps_its_proposition():
     assert check("Iron flows. So iron is no metal.\nAnswer: No", 1, BINARY).text.endswith("So iron is no metal.")
     assert check("Iron shines. So yes, it is a metal.\nAnswer: B", 1, BINARY) == "reaches another option"

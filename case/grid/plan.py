@@ -1,7 +1,7 @@
 """From studies to commands. Steps that are alike compare equal, so what rows share is built once."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -47,7 +47,9 @@ def cells(studies: Sequence[Study], name: str) -> list[Cell]:
             source, row = _Source(study, name, dataset, study.datasets[dataset]), METHODS[method]
             targets = [(source, sharing_chains(method, study.methods))]
             if dataset in study.transfer and row.table == MAIN:
-                targets.append((_Source(study, name, *study.transfer[dataset]), [method]))
+                limit = study.transfer_limit
+                abroad = replace(study, train_limit=limit, test_limit=limit) if limit else study
+                targets.append((_Source(abroad, name, *study.transfer[dataset]), [method]))
             seeds = study.repeated.get(row.training.name, study.seeds) if row.training else [SEED]
             for (target, rows), seed in product(targets, dict.fromkeys(seeds)):
                 step, also = _Runs(source, model, seed).test(rows, target), None if method == rows[0] else row.mask

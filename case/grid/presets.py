@@ -29,6 +29,7 @@ class Study:
     teacher_max_tokens: int | None = None
     train_limit: int | None = None
     test_limit: int | None = None
+    transfer_limit: int | None = None  # if not `test_limit`
     epochs: int = 2
     batch_size: int = 8
     learning_rate: float = 2e-4
@@ -91,6 +92,7 @@ PRESETS = {
             teacher_max_tokens=128,
             train_limit=200,
             test_limit=200,
+            transfer_limit=100,
         ),
         replace(
             _SMALL,
@@ -129,7 +131,7 @@ PRESETS = {
 def configured(args: Namespace) -> list[Study]:
     """The whole preset, with the settings and the places that the flags give."""
     changes = {name: value for name in ("epochs", "max_new_tokens", "teacher_model") if (value := getattr(args, name))}
-    changes |= {"train_limit": args.limit, "test_limit": args.limit} if args.limit else {}
+    changes |= dict.fromkeys(("train_limit", "test_limit", "transfer_limit"), args.limit) if args.limit else {}
     changes |= {"teacher": args.teacher, "teacher_model": args.teacher_model} if args.teacher else {}
     changes |= {"teacher_max_tokens": None} if args.teacher or args.teacher_max_tokens else {}  # the runner passes it
     changes |= {"use_4bit": False} if args.no_4bit else {}
