@@ -128,11 +128,11 @@ class _Blocked:
         if query.requires_grad:
             return _BlockAttention.apply(query, key, value, self, scale)
         outputs = []
-        for q, visible, mask in zip(query.split(self.rows), self.visible, self.masks, strict=True):
-            inputs = (q, key.index_select(0, visible), value.index_select(0, visible))
-            q, k, v = (states.transpose(0, 1)[None] for states in inputs)
-            outputs.append(scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)[0].transpose(0, 1))
-        return torch.cat(outputs)
+        for q, visible, mask in zip(self.grouped(query, key.shape[1]), self.visible, self.masks, strict=True):
+            k, v = (states.index_select(0, visible).transpose(0, 1)[None] for states in (key, value))
+            masks = mask.repeat_interleave(q.shape[1] // len(mask), 0)
+            outputs.append(scaled_dot_product_attention(q[None], k, v, masks, scale=scale)[0])
+        return self.ungrouped(outputs)
 
     def grouped(self, states: Tensor, key_heads: int) -> list[Tensor]:
         """[tokens, heads, size] as each block's [key heads, tokens x the heads that share one, size]."""

@@ -38,9 +38,9 @@ def in_passes(
     def sized(items: Sequence[Any]) -> _Group:
         return _Group(items, len(grow([item.branch for item in items], prefix.tokens).tokens))
 
-    def take() -> list[_Group]:
+    def take(most: int) -> list[_Group]:
         taken = [waiting.popleft()]
-        while waiting and sum(group.tokens for group in taken) + waiting[0].tokens <= engine.budget:
+        while waiting and sum(group.tokens for group in taken) + waiting[0].tokens <= most:
             taken.append(waiting.popleft())
         return taken
 
@@ -49,12 +49,13 @@ def in_passes(
 
     waiting = deque(map(sized, groups))
     if _two_at_once(engine, waiting):
-        planned = []
+        planned, left = [], sum(group.tokens for group in waiting)
         while waiting:
-            planned.append(take())
+            planned.append(take(min(engine.budget, left // 2)))  # the last are small, so both lanes end together
+            left -= sum(group.tokens for group in planned[-1])
         yield from _lanes(torch.get_num_threads() // 2).map(run, planned)
     while waiting:
-        taken = take()
+        taken = take(engine.budget)
         try:
             result = run(taken)
         except torch.OutOfMemoryError:
