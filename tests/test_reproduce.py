@@ -166,7 +166,7 @@ def test_narrowing(launched, capsys):
 
 
 def test_the_small_transfer_has_its_own_limit_unless_one_is_given(launched, capsys):
-    for flags, wanted in (("", {"200", "100"}), ("--limit 7", {"7"})):
+    for flags, wanted in (("", {"200", "80"}), ("--limit 7", {"7"})):
         commands, _ = dry_run(capsys, f"--preset small --models SmolLM2-1.7B-Instruct {flags}")
         assert {c[c.index("--limit") + 1] for c in commands} == wanted
 

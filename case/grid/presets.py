@@ -92,7 +92,7 @@ PRESETS = {
             teacher_max_tokens=128,
             train_limit=200,
             test_limit=200,
-            transfer_limit=100,
+            transfer_limit=80,
         ),
         replace(
             _SMALL,
