@@ -13,6 +13,7 @@ from tiny import QUESTIONS, load
 from case.evaluation.answering import Answerer
 from case.evaluation.probes import UNMASKED, Trial, View, biased_probe, chain_probes
 from case.model import decoding
+from case.model.attention import TreeAttention
 from case.model.encoding import Mask
 from case.model.engine import Written
 from case.model.generation import generate
@@ -299,12 +300,27 @@ def test_the_self_check_passes_and_notices_a_lost_mask(family, dtype, lora, monk
 
 
 def test_the_self_check_notices_wrong_decoding_and_wrong_gradients(model, monkeypatch):
-    monkeypatch.setattr(torch, "lerp", lambda own, shared, weight: own)
+    monkeypatch.setattr(decoding.Rows, "prefix_by_head", [])
     with pytest.raises(CaseError, match="greedy tokens"):
         self_check(*load(model()))
     monkeypatch.setattr(torch, "_softmax_backward_data", lambda gradient, *_: gradient * 0)
     with pytest.raises(CaseError, match="gradients"):
         self_check(*load(model(), lora=True))
+
+
+@pytest.mark.parametrize("offset", [0, 20, -20, 100, -100, 3000])
+@pytest.mark.parametrize("size", [64, 128])
+def test_bfloat16_attention_is_close_however_large_the_scores(offset, size):
+    """One head's scores all shift, as with Qwen's biases. The weights do not, unless the scores are rounded."""
+    generator = torch.Generator().manual_seed(0)
+    query, key, value = (torch.randn(200, heads, size, generator=generator).bfloat16() for heads in (4, 2, 2))
+    query[:, 3, 0], query[:, :3, 0], key[..., 0] = 8, 0, offset * size**0.5 / 8
+    tree = grow([Branch(tuple(range(200)))])
+    ours = TreeAttention(tree, [], query.device, query.dtype)(0, query, key, value, size**-0.5)
+    by_head = (states.double().transpose(0, 1) for states in (query, key, value))
+    plain = torch.nn.functional.scaled_dot_product_attention(*by_head, is_causal=True, enable_gqa=True)
+    errors = (ours.transpose(0, 1) - plain).norm(dim=(1, 2)) / plain.norm(dim=(1, 2))
+    assert errors.max() < (0.04 if abs(offset) == 20 else 0.01)
 
 
 def ragged_attention(query, key, value, bounds, causal, scale, seqused_k=None):
@@ -326,11 +342,12 @@ def ragged_attention(query, key, value, bounds, causal, scale, seqused_k=None):
 
 
 @pytest.mark.parametrize("key_heads", [1, 4])
-@pytest.mark.parametrize("kind", ["_RaggedStep", "_PlainStep"])
+@pytest.mark.parametrize("kind", ["the device's own", "_PlainStep"])
 def test_rows_of_any_length_decode_as_they_do_alone(model, monkeypatch, kind, key_heads):
     """Rows start on both sides of a block's edge, and later ones take over rows that hold older keys."""
-    monkeypatch.setattr(decoding, "_RaggedStep", getattr(decoding, kind))
     engine, _ = load(model(num_attention_heads=4, num_key_value_heads=key_heads))
+    if kind == "_PlainStep":  # a GPU's step, where it has no flash attention
+        monkeypatch.setattr(decoding, "_step_kind", lambda _: decoding._PlainStep)
     prompts = [(1, *range(length, 2 * length)) for length in (1, 2, 31, 32, 33, 64, 97)]
     written = dict(generate(engine, prompts, 36, lambda index, new: len(new) > 6 * index, 4))
     assert [written[n] for n in range(7)] == [flat_greedy(engine, prompts[n], len(written[n])) for n in range(7)]

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from case.model.tree import Segment, Tree
 
 HOOK = "case_tree"
+_SMALL_SCORE = 32
 
 # (layer, query, key, value, scale) -> output; every tensor is [tokens, heads, head size]
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
@@ -119,20 +119,14 @@ class _Blocked:
         # Keys are padded with a slot that no query may see, since matrix units are quickest on multiples of 32.
         padded = [np.pad(block.visible, (0, -len(block.visible) % 32), constant_values=-1) for block in blocks]
         self.visible = [torch.from_numpy(visible.clip(0)).to(device) for visible in padded]
-        self.masks = [
-            additive_mask(torch.from_numpy(block.allowed(visible)).to(device), dtype)
-            for block, visible in zip(blocks, padded, strict=True)
-        ]
+        self.masks = []  # each covers a block's last keys, from the first that some query may not see
+        for block, visible in zip(blocks, padded, strict=True):
+            allowed = block.allowed(visible)
+            first = allowed.all(0).argmin() // 32 * 32
+            self.masks.append(additive_mask(torch.from_numpy(allowed[:, None, first:]).to(device), dtype))
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        if query.requires_grad:
-            return _BlockAttention.apply(query, key, value, self, scale)
-        outputs = []
-        for q, visible, mask in zip(self.grouped(query, key.shape[1]), self.visible, self.masks, strict=True):
-            k, v = (states.index_select(0, visible).transpose(0, 1)[None] for states in (key, value))
-            masks = mask.repeat_interleave(q.shape[1] // len(mask), 0)
-            outputs.append(scaled_dot_product_attention(q[None], k, v, masks, scale=scale)[0])
-        return self.ungrouped(outputs)
+        return _BlockAttention.apply(query, key, value, self, scale)
 
     def grouped(self, states: Tensor, key_heads: int) -> list[Tensor]:
         """[tokens, heads, size] as each block's [key heads, tokens x the heads that share one, size]."""
@@ -147,14 +141,35 @@ def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)
 
 
+def scores(query: Tensor, key: Tensor, scale: float, mask: Tensor | None = None) -> Tensor:
+    """[key heads, queries, keys]. `mask` is added to the last keys' scores, and is [tokens, 1, those keys].
+
+    A CPU multiplies bfloat16 twice as fast as float32, but rounds the product. While the scores that count are small,
+    that is about as much as the queries and keys were rounded already. Large ones, as in Qwen, need float32.
+    """
+
+    def product(query: Tensor, key: Tensor) -> Tensor:
+        found = torch.bmm(query * scale, key.mT)
+        if mask is not None:
+            found.unflatten(1, (len(mask), -1))[..., -mask.shape[-1] :].add_(mask)
+        return found
+
+    if query.is_cpu and query.dtype == torch.bfloat16:
+        rounded = product(query, key)
+        # Every query's highest score lies between these. Positive numbers sort as their bits do, which is quicker.
+        lowest, highest = rounded[..., 0].min(), rounded.view(torch.int16).max().view(query.dtype)
+        if lowest.item() > -_SMALL_SCORE and highest.item() < _SMALL_SCORE:
+            return rounded
+    return product(query.float(), key.float())
+
+
 def _weights(q: Tensor, k: Tensor, mask: Tensor, scale: float) -> Tensor:
-    scores = q.float() @ k.float().mul(scale).mT  # bfloat16 is too coarse for an exponent
-    scores.unflatten(1, (len(mask), -1)).add_(mask.float()[:, None])
-    return torch.softmax(scores, -1, out=scores).to(q.dtype)
+    found = scores(q, k, scale, mask)
+    return torch.softmax(found, -1, out=found).to(q.dtype)
 
 
 class _BlockAttention(torch.autograd.Function):
-    """Blocked attention for training. On a CPU, the backward pass of torch's own is several times slower."""
+    """On a CPU, torch's own attention takes nearly twice as long as these products, and its backward pass more."""
 
     KEPT_KEYS = 512  # wider blocks' weights are computed again, so that memory grows in line with a chain's length
 
@@ -165,7 +180,7 @@ class _BlockAttention(torch.autograd.Function):
         for q, visible, mask in zip(queries, blocks.visible, blocks.masks, strict=True):
             weights = _weights(q, key.index_select(1, visible), mask, scale)
             outputs.append(weights @ value.index_select(1, visible))
-            kept.append(weights if len(visible) <= _BlockAttention.KEPT_KEYS else None)
+            kept.append(weights if any(ctx.needs_input_grad) and len(visible) <= _BlockAttention.KEPT_KEYS else None)
         ctx.blocks, ctx.scale = blocks, scale
         ctx.save_for_backward(key, value, *queries, *kept)
         return blocks.ungrouped(outputs)

@@ -1,13 +1,13 @@
 """Greedy decoding steps for a table of rows. The prefix's keys and values are stored once for all of them."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from case.model.attention import KeysValues, additive_mask, flash, has_flash
+from case.model.attention import KeysValues, additive_mask, flash, has_flash, scores
 from case.model.engine import Engine, Prefix
 from case.model.tree import Branch, Tokens
 
@@ -18,13 +18,19 @@ def _blocks(tokens: int) -> int:
     return -(-tokens // _BLOCK)
 
 
+def _step_kind(engine: Engine) -> "type[_FusedStep | _PlainStep]":
+    if has_flash(engine.device, engine.dtype):
+        return _FusedStep
+    return _RaggedStep if engine.device.type == "cpu" else _PlainStep
+
+
 def _cache(engine: Engine, rows: int, span: int, device: torch.device | str) -> tuple[Tensor, Tensor]:
     """Keys and values, each [layers, rows, blocks, tokens of a block, key heads, head size]."""
     config = engine.config
     size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     layers, blocks, heads = config.num_hidden_layers, _blocks(span), config.num_key_value_heads
     zeros = partial(torch.zeros, layers, rows, device=device, dtype=engine.dtype)
-    if engine.device.type != "cpu" or has_flash(engine.device, engine.dtype):
+    if _step_kind(engine) is not _RaggedStep:
         return zeros(blocks, _BLOCK, heads, size), zeros(blocks, _BLOCK, heads, size)
     # In memory they lie in the order that _RaggedStep reads them.
     keys, values = zeros(heads, blocks, size, _BLOCK, dtype=torch.float32), zeros(heads, blocks, _BLOCK, size)
@@ -44,9 +50,16 @@ class Rows:
         self.index = torch.arange(capacity, device=engine.device)
         self.token = torch.zeros_like(self.index)  # each row's newest token, which is not yet in the cache
         self.length = torch.zeros_like(self.index)  # each row's tokens in the cache
-        self.fused = has_flash(engine.device, engine.dtype)
+        self.kind = _step_kind(engine)
+        self.fused = self.kind is _FusedStep
         self.graphs: dict[int, torch.cuda.CUDAGraph] = {}
         self.pool = torch.cuda.graph_pool_handle() if self.fused else None
+
+    @cached_property
+    def prefix_by_head(self) -> KeysValues:
+        return [
+            (key.transpose(0, 1).contiguous(), value.transpose(0, 1).contiguous()) for key, value in self.prefix.cache
+        ]
 
     def load(self, first: int, prompts: Sequence[Tokens]) -> None:
         """Put prompts in the rows from `first` on."""
@@ -81,7 +94,8 @@ class Rows:
             if self.fused:
                 self._replay(padded)
             else:
-                self._step(rows, longest + step)
+                with torch.inference_mode():  # less bookkeeping in each of a step's many small operations
+                    self._step(rows, longest + step)
             written.append(self.token[:rows].clone())
         return torch.stack(written, 1).tolist()
 
@@ -97,19 +111,11 @@ class Rows:
     def _step(self, rows: int, longest: int) -> None:
         token, length = self.token[:rows], self.length[:rows]
         where = (self.index[:rows], length // _BLOCK, length % _BLOCK)
-        kind = _FusedStep if self.fused else _RaggedStep if token.is_cpu else _PlainStep
-        attention = kind(self, length + 1, longest)
+        attention = self.kind(self, length + 1, longest)
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             self._store(where, layer, key, value)
-            # Heads that share a key head act as several queries of it: [rows, group, key heads, head size].
-            grouped = query.unflatten(1, (key.shape[1], -1)).transpose(1, 2).contiguous()
-            output, own = attention.own(grouped, self.keys[layer, :rows], self.values[layer, :rows], scale)
-            if self.prefix.tokens:
-                # Softmax over both sets of keys is the two outputs, weighted by their sums of exponentials.
-                prefix_output, shared = attention.shared(grouped, *self.prefix.cache[layer], scale)
-                output = torch.lerp(output.float(), prefix_output.float(), (shared - own).sigmoid_()[..., None])
-            return output.to(query.dtype).transpose(1, 2).flatten(1, 2)
+            return attention(layer, query.unflatten(1, (key.shape[1], -1)), scale).flatten(1, 2)
 
         states = self.engine.forward(token, length + len(self.prefix.tokens), attend)
         token.copy_(self.engine.head(states).max(-1).indices)
@@ -117,62 +123,71 @@ class Rows:
 
 
 class _PlainStep:
-    """Attention for one step. Both methods give (output, log-sum-exp), laid out like the query."""
+    """Attention for one step, over each row's own keys and the prefix's.
+
+    Heads that share a key head act as several queries of it: query and output are [rows, key heads, group, head size].
+    """
 
     def __init__(self, table: Rows, used: Tensor, longest: int) -> None:
-        self.longest = longest
-        allowed = torch.arange(longest, device=used.device) < used[:, None, None, None]
-        self.mask = additive_mask(allowed, table.engine.dtype)
+        config, blocks, shared = table.engine.config, _blocks(longest), len(table.prefix.tokens)
+        heads, self.prefix, self.used = config.num_key_value_heads, table.prefix_by_head, used[:, None, None]
+        self.keys, self.values = (part[:, : len(used)] for part in (table.keys, table.values))
+        self.own, self.shared = slice(blocks * _BLOCK), slice(blocks * _BLOCK, blocks * _BLOCK + shared)
+        shape = (heads, len(used), config.num_attention_heads // heads, (blocks + _blocks(shared)) * _BLOCK)
+        self.scores = torch.full(shape, -torch.inf, dtype=torch.float32, device=used.device)
+        self.shared_scores = self.scores.flatten(1, 2)[..., self.shared]
 
-    def own(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        keys, values = (part.flatten(1, 2)[:, : self.longest] for part in (keys, values))
-        return self._attend(query, keys, values, self.mask, scale)
+    def __call__(self, layer: int, query: Tensor, scale: float) -> Tensor:
+        query = query.transpose(0, 1).contiguous()
+        self._score_own(layer, query, scale)
+        if self.prefix:
+            self.shared_scores.copy_(scores(query.flatten(1, 2), self.prefix[layer][0], scale))
+        weights = self.scores.softmax(-1).to(query.dtype)
+        output = self._sum_own(layer, weights)
+        if self.prefix:
+            output.flatten(1, 2).baddbmm_(weights.flatten(1, 2)[..., self.shared], self.prefix[layer][1])
+        return output.transpose(0, 1)
 
-    def shared(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        output, total = self._attend(query.flatten(0, 1)[None], keys[None], values[None], None, scale)
-        return output.reshape(query.shape), total.reshape(query.shape[:-1])
+    def _by_head(self, part: Tensor) -> Tensor:
+        return part.flatten(1, 2)[:, self.own].movedim(2, 0)
 
-    @staticmethod
-    def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> tuple[Tensor, Tensor]:
-        q, k, v = (states.transpose(1, 2) for states in (query, key, value))
-        if q.is_cpu:
-            output, total = torch._scaled_dot_product_flash_attention_for_cpu(q, k, v, attn_mask=mask, scale=scale)
-        else:
-            scores = q.float() @ k.float().mT * scale + (0 if mask is None else mask)
-            output, total = scores.softmax(-1) @ v.float(), scores.logsumexp(-1)
-        return output.transpose(1, 2), total.transpose(1, 2)
+    def _score_own(self, layer: int, query: Tensor, scale: float) -> None:
+        found = query.float() @ self._by_head(self.keys[layer]).float().mT * scale
+        unused = torch.arange(found.shape[-1], device=found.device) >= self.used
+        self.scores[..., self.own] = found.masked_fill_(unused, -torch.inf)
+
+    def _sum_own(self, layer: int, weights: Tensor) -> Tensor:
+        return weights[..., self.own] @ self._by_head(self.values[layer])
 
 
 class _RaggedStep(_PlainStep):
-    """The same for a CPU, whose attention kernels are slow with few queries and pay for the longest row in each row.
+    """The same for a CPU, whose matrix products are slow with few queries and pay for the longest row in each row.
 
     Both products are weighted sums of a table's lines, which `embedding_bag` reads at the memory's speed. For the
     scores, a line is one coordinate of a block of keys; they are float32 so that the scores are.
     """
 
     def __init__(self, table: Rows, used: Tensor, longest: int) -> None:
+        super().__init__(table, used, longest)
         blocks, _, heads, size = table.values.shape[2:]
-        group, within = table.engine.config.num_attention_heads // heads, torch.arange(_BLOCK)
-        live = (torch.arange(0, longest, _BLOCK) < used[:, None, None, None]).expand(-1, heads, group, -1)
-        row, head, _, block = live.nonzero().T[..., None]  # each block that each query reads
-        stored = (row * heads + head) * blocks + block
+        self.keys, self.values = self.keys.movedim(-2, 2).mT.flatten(1, -2), self.values.movedim(-2, 2).flatten(1, -2)
+        live = torch.arange(0, self.scores.shape[-1], _BLOCK) < self.used.expand(*self.scores.shape[:-1], 1)
+        head, row, _, block = live.nonzero().T[..., None]  # each block that each query reads
+        stored, within = (row * heads + head) * blocks + block, torch.arange(_BLOCK)
         self.key_lines, self.value_lines = stored * size + torch.arange(size), (stored * _BLOCK + within).flatten()
         self.places, self.starts = live.flatten().nonzero()[:, 0], (block == 0).nonzero()[:, 0] * _BLOCK
         self.queries = self.places // live.shape[-1]
         self.mask = additive_mask(block * _BLOCK + within < used[row], torch.float32)
-        self.scores = torch.full((*live.shape, _BLOCK), -torch.inf, dtype=torch.float32)
 
-    def own(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        keys, values = keys.movedim(-2, 1).mT.view(-1, _BLOCK), values.movedim(-2, 1).flatten(0, -2)
-        queries = query.transpose(1, 2).flatten(0, 2).float().mul(scale).index_select(0, self.queries)
-        found = embedding_bag(self.key_lines, keys, mode="sum", per_sample_weights=queries)
-        self.scores.view(-1, _BLOCK).index_copy_(0, self.places, found.add_(self.mask))
-        scores = self.scores.flatten(-2)
-        weights = scores.softmax(-1)
-        total = scores.amax(-1) - weights.amax(-1).log_()
-        shares = weights.view(-1, _BLOCK).index_select(0, self.places).to(values.dtype).flatten()
-        output = embedding_bag(self.value_lines, values, self.starts, mode="sum", per_sample_weights=shares)
-        return output.view(*total.shape, -1).transpose(1, 2), total.transpose(1, 2)
+    def _score_own(self, layer: int, query: Tensor, scale: float) -> None:
+        queries = query.flatten(0, 2).float().index_select(0, self.queries)
+        found = embedding_bag(self.key_lines, self.keys[layer], mode="sum", per_sample_weights=queries)
+        self.scores.view(-1, _BLOCK).index_copy_(0, self.places, self.mask.add(found, alpha=scale))
+
+    def _sum_own(self, layer: int, weights: Tensor) -> Tensor:
+        shares = weights.view(-1, _BLOCK).index_select(0, self.places).flatten()
+        output = embedding_bag(self.value_lines, self.values[layer], self.starts, mode="sum", per_sample_weights=shares)
+        return output.view(*weights.shape[:-1], -1)
 
 
 class _FusedStep:
@@ -182,17 +197,17 @@ class _FusedStep:
         config = table.engine.config
         group, prefix = config.num_attention_heads // config.num_key_value_heads, len(table.prefix.tokens)
         counter = torch.arange(len(used) + 1, dtype=torch.int32, device=used.device)
-        self.used = used.int()
-        self.own_bounds = (counter * group, counter * table.span, group, longest)
-        self.shared_bounds = (counter[:2] * (len(used) * group), counter[:2] * prefix, len(used) * group, prefix)
+        self.table, self.used = table, used.int()
+        self.own = (counter * group, counter * table.span, group, longest)
+        self.shared = (counter[:2] * (len(used) * group), counter[:2] * prefix, len(used) * group, prefix)
 
-    def own(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        keys, values = keys.flatten(0, 2), values.flatten(0, 2)
-        output, total = flash(
-            query.flatten(0, 1), keys, values, self.own_bounds, False, scale=scale, seqused_k=self.used
-        )
-        return output.view(query.shape), total.T.reshape(query.shape[:-1])
-
-    def shared(self, query: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        output, total = flash(query.flatten(0, 1), keys, values, self.shared_bounds, False, scale=scale)
-        return output.view(query.shape), total.T.reshape(query.shape[:-1])
+    def __call__(self, layer: int, query: Tensor, scale: float) -> Tensor:
+        table, rows = self.table, len(query)
+        queries = query.transpose(1, 2).contiguous().flatten(0, 1)
+        keys, values = (part[layer, :rows].flatten(0, 2) for part in (table.keys, table.values))
+        output, own = flash(queries, keys, values, self.own, False, scale=scale, seqused_k=self.used)
+        if table.prefix.tokens:
+            # Softmax over both sets of keys is the two outputs, weighted by their sums of exponentials.
+            prefix_output, shared = flash(queries, *table.prefix.cache[layer], self.shared, False, scale=scale)
+            output = torch.lerp(output.float(), prefix_output.float(), (shared - own).sigmoid_().T[..., None])
+        return output.to(query.dtype).unflatten(0, (rows, -1)).transpose(1, 2)

@@ -41,7 +41,7 @@ def generate(
         prefix = engine.remember(prompts[0][:shared])
     span = max(map(len, prompts)) - len(prefix.tokens) + max_new_tokens + ROUND
     fitting = max(1, free_memory(engine.device) // 2 // row_bytes(engine, span))
-    capacity = min(len(prompts), most_rows or (256 if engine.device.type == "cuda" else 64), fitting)
+    capacity = min(len(prompts), most_rows or (256 if engine.device.type == "cuda" else 128), fitting)
     unfinished = dict(enumerate(prompts))
     while unfinished:
         try:
