@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from bench import peers
@@ -108,37 +109,41 @@ def main() -> None:
         table, encoder = Table(load.dtype), Checkpoint(load.model).encoder()
         work = job(encoder, load.rows, args.few_shot)
         print(f"{work.shared} shared tokens; chains of {sum(work.lengths) // len(work.lengths)} tokens on average")
-        ours = isolated(case, load, args.few_shot, DESIGN)
-        table.show("CASE, generation", ours.generation)
-        table.show("CASE, probes", ours.probes)
+        runs: list[Stages] = []
+
+        def time_case() -> None:
+            runs.append(isolated(case, load, args.few_shot, DESIGN))
+            table.show("CASE, generation", runs[-1].generation)
+            table.show("CASE, probes", runs[-1].probes)
+
+        def race(label: str, work: peers.Job) -> tuple[list[Timing], list[Timing]]:
+            return (
+                [t for n in args.rows for t in table.peer(f"generate{label}, {n} rows", peers.generate, load, work, n)],
+                [t for n in args.tokens for t in table.peer(f"probes{label}, {n} tokens", peers.probe, load, work, n)],
+            )
+
+        time_case()
         if "audit" in args.also:
             audited = isolated(case, load, args.few_shot, replace(DESIGN, audit=True))
-            print(f"With the audit, less its fresh chains: {audited.seconds / ours.seconds:.1f}x the time")
+            print(f"With the audit, less its fresh chains: {audited.seconds / runs[0].seconds:.1f}x the time")
         if not args.rows:
             return
-
-        def race(label: str, work: peers.Job) -> list[Timing]:
-            writers = [
-                t for n in args.rows for t in table.peer(f"generate{label}, {n} rows", peers.generate, load, work, n)
-            ]
-            readers = [
-                t
-                for n in args.tokens
-                for t in table.peer(f"flat probes{label}, {n} tokens", peers.probe, load, work, n)
-            ]
-            if writers and readers:
-                ratio = (fastest(writers).seconds + fastest(readers).seconds) / ours.seconds
-                print(f"Whole evaluation: {ratio:.1f}x transformers{label}")
-            return writers
-
-        writers = race("", replace(work, shared=0))
+        races = {"": race("", replace(work, shared=0))}
+        alone = list(races[""][0])
         if "generate_batch" in args.also:
-            writers += table.peer("generate_batch", peers.generate_batch, load, work)
+            alone += table.peer("generate_batch", peers.generate_batch, load, work)
         if find_spec("vllm") and not load.four_bit:
-            writers += table.peer("vLLM", peers.vllm, load, work)
-        print(f"Generation alone: {fastest(writers).seconds / ours.generation.seconds:.1f}x the fastest peer")
+            alone += table.peer("vLLM", peers.vllm, load, work)
         if "cached" in args.also:
-            race(" with the prefix cached", work)
+            races[" with the prefix cached"] = race(" with the prefix cached", work)
+        time_case()  # a machine's speed drifts while the peers run
+        writing, whole = fmean(run.generation.seconds for run in runs), fmean(run.seconds for run in runs)
+        print(f"CASE, the mean of both runs: {writing:.1f} + {whole - writing:.1f} s")
+        for label, (writers, readers) in races.items():
+            if writers and readers:
+                ratio = (fastest(writers).seconds + fastest(readers).seconds) / whole
+                print(f"Whole evaluation: {ratio:.1f}x transformers{label}")
+        print(f"Generation alone: {fastest(alone).seconds / writing:.1f}x the fastest peer")
 
 
 if __name__ == "__main__":

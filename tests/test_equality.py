@@ -15,7 +15,7 @@ from case.evaluation.probes import UNMASKED, Trial, View, biased_probe, chain_pr
 from case.model import decoding
 from case.model.attention import TreeAttention
 from case.model.encoding import Mask
-from case.model.engine import Written
+from case.model.engine import Prefix, Written
 from case.model.generation import generate
 from case.model.processes import World
 from case.model.reference import flat_logits
@@ -308,19 +308,45 @@ def test_the_self_check_notices_wrong_decoding_and_wrong_gradients(model, monkey
         self_check(*load(model(), lora=True))
 
 
-@pytest.mark.parametrize("offset", [0, 20, -20, 100, -100, 3000])
-@pytest.mark.parametrize("size", [64, 128])
-def test_bfloat16_attention_is_close_however_large_the_scores(offset, size):
-    """One head's scores all shift, as with Qwen's biases. The weights do not, unless the scores are rounded."""
+def shifted(offset, size):
+    """200 tokens' queries, keys and values, the exact causal attention, and the error that rounding explains.
+
+    All of one head's scores shift by `offset`, as under a bias. Its weights do not, unless the scores are rounded.
+    """
     generator = torch.Generator().manual_seed(0)
     query, key, value = (torch.randn(200, heads, size, generator=generator).bfloat16() for heads in (4, 2, 2))
     query[:, 3, 0], query[:, :3, 0], key[..., 0] = 8, 0, offset * size**0.5 / 8
-    tree = grow([Branch(tuple(range(200)))])
-    ours = TreeAttention(tree, [], query.device, query.dtype)(0, query, key, value, size**-0.5)
     by_head = (states.double().transpose(0, 1) for states in (query, key, value))
-    plain = torch.nn.functional.scaled_dot_product_attention(*by_head, is_causal=True, enable_gqa=True)
-    errors = (ours.transpose(0, 1) - plain).norm(dim=(1, 2)) / plain.norm(dim=(1, 2))
-    assert errors.max() < (0.04 if abs(offset) == 20 else 0.01)
+    exact = torch.nn.functional.scaled_dot_product_attention(*by_head, is_causal=True, enable_gqa=True)
+    return query, key, value, exact.transpose(0, 1), 0.04 if abs(offset) == 20 else 0.01
+
+
+def worst_head(ours, exact):
+    return ((ours.cpu() - exact).norm(dim=(0, 2)) / exact.norm(dim=(0, 2))).max()
+
+
+@pytest.mark.parametrize("offset", [0, 20, -20, 100, -100, 3000])
+@pytest.mark.parametrize("size", [64, 128])
+def test_bfloat16_attention_is_close_however_large_the_scores(offset, size):
+    query, key, value, exact, rounding = shifted(offset, size)
+    attention = TreeAttention(grow([Branch(tuple(range(200)))]), [], query.device, query.dtype)
+    assert worst_head(attention(0, query, key, value, size**-0.5), exact) < rounding
+
+
+@pytest.mark.parametrize("offset", [0, 20, 100, -100, 3000])
+@pytest.mark.parametrize("shared", [0, 9])
+def test_a_bfloat16_decoding_step_is_close_however_large_the_scores(model, offset, shared):
+    engine, _ = load(model(num_attention_heads=4, num_key_value_heads=2, head_dim=64), dtype="bfloat16")
+    *states, exact, rounding = shifted(offset, 64)
+    query, key, value = (part.to(engine.device) for part in states)
+    prefix = Prefix((1,) * shared, [(key[:shared], value[:shared])] if shared else [])
+    ends = [199, 10, 63, 64, 72, 73, 130, 30]
+    table = decoding.Rows(engine, prefix, len(ends) + 1, 256)
+    at = engine.tensor(range(200 - shared))
+    for row in range(len(ends)):  # what lies past a row's end must not be read
+        table._store((at * 0 + row, at // decoding._BLOCK, at % decoding._BLOCK), 0, key[shared:], value[shared:])
+    step = table.kind(table, engine.tensor(ends) + 1 - shared, 200 - shared)
+    assert worst_head(step(0, query[ends].unflatten(1, (2, 2)), 0.125).flatten(1, 2), exact[ends]) < rounding
 
 
 def ragged_attention(query, key, value, bounds, causal, scale, seqused_k=None):
@@ -348,7 +374,7 @@ def test_rows_of_any_length_decode_as_they_do_alone(model, monkeypatch, kind, ke
     engine, _ = load(model(num_attention_heads=4, num_key_value_heads=key_heads))
     if kind == "_PlainStep":  # a GPU's step, where it has no flash attention
         monkeypatch.setattr(decoding, "_step_kind", lambda _: decoding._PlainStep)
-    prompts = [(1, *range(length, 2 * length)) for length in (1, 2, 31, 32, 33, 64, 97)]
+    prompts = [(1, *range(length, 2 * length)) for length in (1, 2, 63, 64, 65, 100, 129)]
     written = dict(generate(engine, prompts, 36, lambda index, new: len(new) > 6 * index, 4))
     assert [written[n] for n in range(7)] == [flat_greedy(engine, prompts[n], len(written[n])) for n in range(7)]
 

@@ -141,31 +141,28 @@ def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)
 
 
-def scores(query: Tensor, key: Tensor, scale: float, mask: Tensor | None = None) -> Tensor:
-    """[key heads, queries, keys]. `mask` is added to the last keys' scores, and is [tokens, 1, those keys].
+def attention_weights(scores: Callable[[torch.dtype], Tensor], query: Tensor) -> Tensor:
+    """The softmax of `scores(dtype)`, in the query's dtype.
 
-    A CPU multiplies bfloat16 twice as fast as float32, but rounds the product. While the scores that count are small,
-    that is about as much as the queries and keys were rounded already. Large ones, as in Qwen, need float32.
+    A CPU is twice as fast in bfloat16, but rounds the scores. While those that count are small, that is about as much
+    as the queries and keys were rounded already. Large ones, such as biases make, need float32.
     """
-
-    def product(query: Tensor, key: Tensor) -> Tensor:
-        found = torch.bmm(query * scale, key.mT)
-        if mask is not None:
-            found.unflatten(1, (len(mask), -1))[..., -mask.shape[-1] :].add_(mask)
-        return found
-
     if query.is_cpu and query.dtype == torch.bfloat16:
-        rounded = product(query, key)
+        found = scores(query.dtype)
         # Every query's highest score lies between these. Positive numbers sort as their bits do, which is quicker.
-        lowest, highest = rounded[..., 0].min(), rounded.view(torch.int16).max().view(query.dtype)
+        lowest, highest = found[..., 0].min(), found.view(torch.int16).max().view(query.dtype)
         if lowest.item() > -_SMALL_SCORE and highest.item() < _SMALL_SCORE:
-            return rounded
-    return product(query.float(), key.float())
+            return found.softmax(-1)
+    return scores(torch.float32).softmax(-1).to(query.dtype)
 
 
 def _weights(q: Tensor, k: Tensor, mask: Tensor, scale: float) -> Tensor:
-    found = scores(q, k, scale, mask)
-    return torch.softmax(found, -1, out=found).to(q.dtype)
+    def scores(dtype: torch.dtype) -> Tensor:
+        found = torch.bmm(q.to(dtype) * scale, k.to(dtype).mT)
+        found.unflatten(1, (len(mask), -1))[..., -mask.shape[-1] :].add_(mask)
+        return found
+
+    return attention_weights(scores, q)
 
 
 class _BlockAttention(torch.autograd.Function):

@@ -1,17 +1,17 @@
 """Greedy decoding steps for a table of rows. The prefix's keys and values are stored once for all of them."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from case.model.attention import KeysValues, additive_mask, flash, has_flash, scores
+from case.model.attention import KeysValues, additive_mask, attention_weights, flash, has_flash
 from case.model.engine import Engine, Prefix
 from case.model.tree import Branch, Tokens
 
-_BLOCK = 32  # tokens whose keys a CPU reads together
+_BLOCK = 64  # tokens whose keys a CPU reads together
 
 
 def _blocks(tokens: int) -> int:
@@ -33,7 +33,7 @@ def _cache(engine: Engine, rows: int, span: int, device: torch.device | str) -> 
     if _step_kind(engine) is not _RaggedStep:
         return zeros(blocks, _BLOCK, heads, size), zeros(blocks, _BLOCK, heads, size)
     # In memory they lie in the order that _RaggedStep reads them.
-    keys, values = zeros(heads, blocks, size, _BLOCK, dtype=torch.float32), zeros(heads, blocks, _BLOCK, size)
+    keys, values = zeros(heads, blocks, size, _BLOCK), zeros(heads, blocks, _BLOCK, size)
     return keys.mT.movedim(2, -2), values.movedim(2, -2)
 
 
@@ -71,11 +71,11 @@ class Rows:
         self.token[first : first + len(prompts)] = self.engine.tensor([prompt[-1] for prompt in prompts])
 
     def _store(self, where: tuple[Tensor, ...], layer: int, key: Tensor, value: Tensor) -> None:
-        self.keys[layer][where], self.values[layer][where] = key.to(self.keys.dtype), value
+        self.keys[layer][where], self.values[layer][where] = key, value
 
     def copy(self, row: int, length: int) -> KeysValues:
         keys, values = (
-            part[:, row, : _blocks(length)].to(self.engine.dtype, copy=True, memory_format=torch.contiguous_format)
+            part[:, row, : _blocks(length)].clone(memory_format=torch.contiguous_format)
             for part in (self.keys, self.values)
         )
         return list(zip(keys.flatten(1, 2)[:, :length], values.flatten(1, 2)[:, :length], strict=True))
@@ -123,66 +123,76 @@ class Rows:
 
 
 class _PlainStep:
-    """Attention for one step, over each row's own keys and the prefix's.
+    """Attention for one step, over the prefix's keys and then each row's own.
 
     Heads that share a key head act as several queries of it: query and output are [rows, key heads, group, head size].
     """
 
     def __init__(self, table: Rows, used: Tensor, longest: int) -> None:
-        config, blocks, shared = table.engine.config, _blocks(longest), len(table.prefix.tokens)
+        config, self.shared = table.engine.config, len(table.prefix.tokens)
         heads, self.prefix, self.used = config.num_key_value_heads, table.prefix_by_head, used[:, None, None]
         self.keys, self.values = (part[:, : len(used)] for part in (table.keys, table.values))
-        self.own, self.shared = slice(blocks * _BLOCK), slice(blocks * _BLOCK, blocks * _BLOCK + shared)
-        shape = (heads, len(used), config.num_attention_heads // heads, (blocks + _blocks(shared)) * _BLOCK)
-        self.scores = torch.full(shape, -torch.inf, dtype=torch.float32, device=used.device)
-        self.shared_scores = self.scores.flatten(1, 2)[..., self.shared]
+        self.first, self.width = _blocks(self.shared) * _BLOCK, _blocks(longest) * _BLOCK  # of the own keys' scores
+        self.shape = (heads, len(used), config.num_attention_heads // heads, self.first + self.width)
+        self.buffer = cache(partial(torch.full, self.shape, -torch.inf, device=used.device))
 
     def __call__(self, layer: int, query: Tensor, scale: float) -> Tensor:
         query = query.transpose(0, 1).contiguous()
-        self._score_own(layer, query, scale)
-        if self.prefix:
-            self.shared_scores.copy_(scores(query.flatten(1, 2), self.prefix[layer][0], scale))
-        weights = self.scores.softmax(-1).to(query.dtype)
+
+        def scores(dtype: torch.dtype) -> Tensor:
+            found, scaled = self.buffer(dtype=dtype), query.to(dtype) * scale
+            self._score_own(layer, scaled, found)
+            if self.prefix:
+                keys = self.prefix[layer][0].to(dtype)
+                found.flatten(1, 2)[..., : self.shared] = torch.bmm(scaled.flatten(1, 2), keys.mT)
+            return found
+
+        weights = attention_weights(scores, query)
         output = self._sum_own(layer, weights)
         if self.prefix:
-            output.flatten(1, 2).baddbmm_(weights.flatten(1, 2)[..., self.shared], self.prefix[layer][1])
+            output.flatten(1, 2).baddbmm_(weights.flatten(1, 2)[..., : self.shared], self.prefix[layer][1])
         return output.transpose(0, 1)
 
     def _by_head(self, part: Tensor) -> Tensor:
-        return part.flatten(1, 2)[:, self.own].movedim(2, 0)
+        return part.flatten(1, 2)[:, : self.width].movedim(2, 0)
 
-    def _score_own(self, layer: int, query: Tensor, scale: float) -> None:
-        found = query.float() @ self._by_head(self.keys[layer]).float().mT * scale
-        unused = torch.arange(found.shape[-1], device=found.device) >= self.used
-        self.scores[..., self.own] = found.masked_fill_(unused, -torch.inf)
+    def _score_own(self, layer: int, query: Tensor, scores: Tensor) -> None:
+        found = query @ self._by_head(self.keys[layer]).to(query.dtype).mT
+        unused = torch.arange(self.width, device=found.device) >= self.used
+        scores[..., self.first :] = found.masked_fill_(unused, -torch.inf)
 
     def _sum_own(self, layer: int, weights: Tensor) -> Tensor:
-        return weights[..., self.own] @ self._by_head(self.values[layer])
+        return weights[..., self.first :] @ self._by_head(self.values[layer])
 
 
 class _RaggedStep(_PlainStep):
     """The same for a CPU, whose matrix products are slow with few queries and pay for the longest row in each row.
 
     Both products are weighted sums of a table's lines, which `embedding_bag` reads at the memory's speed. For the
-    scores, a line is one coordinate of a block of keys; they are float32 so that the scores are.
+    scores, a line is one coordinate of a block of keys.
     """
 
     def __init__(self, table: Rows, used: Tensor, longest: int) -> None:
         super().__init__(table, used, longest)
         blocks, _, heads, size = table.values.shape[2:]
-        self.keys, self.values = self.keys.movedim(-2, 2).mT.flatten(1, -2), self.values.movedim(-2, 2).flatten(1, -2)
-        live = torch.arange(0, self.scores.shape[-1], _BLOCK) < self.used.expand(*self.scores.shape[:-1], 1)
+        self.keys, self.values = self.keys.movedim(-2, 2).mT.flatten(1, -3), self.values.movedim(-2, 2).flatten(1, -2)
+        live = torch.arange(0, self.width, _BLOCK) < self.used.expand(*self.shape[:-1], 1)
         head, row, _, block = live.nonzero().T[..., None]  # each block that each query reads
         stored, within = (row * heads + head) * blocks + block, torch.arange(_BLOCK)
         self.key_lines, self.value_lines = stored * size + torch.arange(size), (stored * _BLOCK + within).flatten()
-        self.places, self.starts = live.flatten().nonzero()[:, 0], (block == 0).nonzero()[:, 0] * _BLOCK
-        self.queries = self.places // live.shape[-1]
-        self.mask = additive_mask(block * _BLOCK + within < used[row], torch.float32)
+        self.queries, self.starts = live.flatten(0, 2).nonzero()[:, 0], (block == 0).nonzero()[:, 0] * _BLOCK
+        self.places = (self.queries * self.shape[-1] + self.first) // _BLOCK + block[:, 0]
+        self.mask = additive_mask(block * _BLOCK + within < used[row], table.engine.dtype)
+        self.stored = stored[:, 0]
 
-    def _score_own(self, layer: int, query: Tensor, scale: float) -> None:
-        queries = query.flatten(0, 2).float().index_select(0, self.queries)
-        found = embedding_bag(self.key_lines, self.keys[layer], mode="sum", per_sample_weights=queries)
-        self.scores.view(-1, _BLOCK).index_copy_(0, self.places, self.mask.add(found, alpha=scale))
+    def _score_own(self, layer: int, query: Tensor, scores: Tensor) -> None:
+        keys, lines = self.keys[layer], self.key_lines
+        if keys.dtype != query.dtype:  # only the blocks in use are converted
+            stored, which = self.stored.unique(return_inverse=True)
+            keys, lines = keys[stored].to(query.dtype), lines + ((which - self.stored) * keys.shape[1])[:, None]
+        queries = query.flatten(0, 2).index_select(0, self.queries)
+        found = embedding_bag(lines, keys.flatten(0, 1), mode="sum", per_sample_weights=queries)
+        scores.view(-1, _BLOCK).index_copy_(0, self.places, found.add_(self.mask))
 
     def _sum_own(self, layer: int, weights: Tensor) -> Tensor:
         shares = weights.view(-1, _BLOCK).index_select(0, self.places).flatten()
