@@ -300,7 +300,8 @@ def test_the_self_check_passes_and_notices_a_lost_mask(family, dtype, lora, monk
 
 
 def test_the_self_check_notices_wrong_decoding_and_wrong_gradients(model, monkeypatch):
-    monkeypatch.setattr(decoding.Rows, "prefix_by_head", [])
+    monkeypatch.setattr(torch, "lerp", lambda own, shared, weight: own)  # the fused step loses the prefix
+    monkeypatch.setattr(decoding.Rows, "prefix_by_head", [])  # and so do the others
     with pytest.raises(CaseError, match="greedy tokens"):
         self_check(*load(model()))
     monkeypatch.setattr(torch, "_softmax_backward_data", lambda gradient, *_: gradient * 0)
