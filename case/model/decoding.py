@@ -153,13 +153,16 @@ class _PlainStep:
             output.flatten(1, 2).baddbmm_(weights.flatten(1, 2)[..., : self.shared], self.prefix[layer][1])
         return output.transpose(0, 1)
 
+    @cached_property
+    def _unused(self) -> Tensor:
+        return torch.arange(self.width, device=self.used.device) >= self.used
+
     def _by_head(self, part: Tensor) -> Tensor:
         return part.flatten(1, 2)[:, : self.width].movedim(2, 0)
 
     def _score_own(self, layer: int, query: Tensor, scores: Tensor) -> None:
         found = query @ self._by_head(self.keys[layer]).to(query.dtype).mT
-        unused = torch.arange(self.width, device=found.device) >= self.used
-        scores[..., self.first :] = found.masked_fill_(unused, -torch.inf)
+        scores[..., self.first :] = found.masked_fill_(self._unused, -torch.inf)
 
     def _sum_own(self, layer: int, weights: Tensor) -> Tensor:
         return weights[..., self.first :] @ self._by_head(self.values[layer])
