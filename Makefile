@@ -1,9 +1,10 @@
 PYTHON ?= python3
-DATASET ?= starter
+DATASET ?= lookup
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 FLAGS ?=
 
 run := .venv/bin/python
+new_enough := -c 'import sys; sys.exit(sys.version_info < (3, 15))'
 
 .PHONY: demo test lint install
 
@@ -20,7 +21,9 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: requirements.txt
-	$(PYTHON) -m venv .venv
-	$(run) -m pip install --quiet -r requirements.txt
+# A .venv of an older Python is made afresh.
+.venv/installed: requirements.txt pyproject.toml
+	@$(PYTHON) $(new_enough) || { echo "CASE needs Python 3.15 or later, and $(PYTHON) is not that. Try: make PYTHON=python3.15" >&2; exit 1; }
+	@$(run) $(new_enough) 2>/dev/null || $(PYTHON) -m venv --clear .venv
+	$(run) -m pip install --quiet -r requirements.txt --editable .
 	touch $@

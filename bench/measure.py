@@ -7,11 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-T = TypeVar("T")
 
 _processes = multiprocessing.get_context("spawn")  # a forked process cannot use CUDA
 
@@ -24,7 +22,7 @@ class Timing:
     operations: float = 0  # in the decoder's linear layers
 
 
-def isolated(work: Callable[..., T], *arguments: Any) -> T:
+def isolated[T](work: Callable[..., T], *arguments: Any) -> T:
     with ProcessPoolExecutor(1, _processes) as pool:
         return pool.submit(work, *arguments).result()
 

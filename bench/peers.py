@@ -1,7 +1,6 @@
 """An evaluation as it is done without CASE."""
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,7 +24,7 @@ class Job:
     shared: int  # the leading tokens that a peer may cache
 
     @property
-    def warm_up(self) -> "Job":
+    def warm_up(self) -> Job:
         return replace(self, prompts=self.prompts[:1], lengths=[4], branches=self.branches[:1])
 
 
@@ -45,13 +44,12 @@ def _prefix_cache(net: Any, job: Job) -> Callable[[int], dict[str, Any]]:
     """Gives the keyword that hands a batch of so many rows its copy of the prefix."""
     if not job.shared:
         return lambda _: {}
-    name = "cache" if "cache" in inspect.signature(net.forward).parameters else "past_key_values"
-    cache = net(torch.tensor([job.prompts[0][: job.shared]], device=net.device), use_cache=True, logits_to_keep=1)[name]
+    cache = net(torch.tensor([job.prompts[0][: job.shared]], device=net.device), use_cache=True, logits_to_keep=1).cache
 
     def copies(rows: int) -> dict[str, Any]:
         copied = copy.deepcopy(cache)
         copied.batch_repeat_interleave(rows)
-        return {name: copied}
+        return {"cache": copied}
 
     return copies
 

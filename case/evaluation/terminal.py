@@ -19,7 +19,7 @@ def table(columns: Mapping[str, Mapping[str, Any]], keys: Sequence[str] = HEADLI
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("   ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def describe(summary: Mapping[str, Any]) -> str:

@@ -38,7 +38,6 @@ def flash(
     query: Tensor, key: Tensor, value: Tensor, bounds: tuple[Tensor, Tensor, int, int], causal: bool, **options: Any
 ) -> tuple[Tensor, Tensor]:
     """Flash attention over ragged sequences: (output, log-sum-exp). `bounds` is their offsets and longest lengths."""
-    # torch.nn.attention.varlen wraps this operator, but in torch 2.11 lacks grouped heads and `seqused_k`.
     return torch.ops.aten._flash_attention_forward(query, key, value, *bounds, 0.0, causal, False, **options)[:2]
 
 

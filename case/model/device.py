@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import subprocess
 
 import psutil
 import torch
@@ -14,6 +15,30 @@ def pick_device() -> torch.device:
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     torch.cuda.set_device(device)
     return device
+
+
+def describe_device(device: torch.device, dtype: torch.dtype) -> str:
+    name = str(dtype).removeprefix("torch.")
+    if device.type == "cuda":
+        return f"Device: {device} ({torch.cuda.get_device_name(device)}), in {name}."
+    line = f"Device: cpu ({torch.get_num_threads()} threads), in {name}."
+    if not _has_nvidia_gpu():
+        return line
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        cause = "CUDA_VISIBLE_DEVICES hides it"
+    elif torch.version.cuda:
+        cause = f"torch {torch.__version__} needs a driver for CUDA {torch.version.cuda}; see nvidia-smi"
+    else:
+        cause = f"torch {torch.__version__} was built without CUDA"
+    return f"{line} This machine has an NVIDIA GPU, but torch cannot use it: {cause}."
+
+
+def _has_nvidia_gpu() -> bool:
+    """Asks the driver's own tool, which works with a driver of any age."""
+    try:
+        return b"GPU " in subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=10).stdout
+    except OSError, subprocess.TimeoutExpired:
+        return False
 
 
 def native_bfloat16() -> bool:

@@ -38,8 +38,7 @@ class Engine:
     def __init__(self, net: Any, checkpointing: bool = False) -> None:
         """`net` is a causal language model, with any LoRA layers in place, and in training mode if it is to learn."""
         if checkpointing:
-            enable = getattr(net, "activation_checkpointing_enable", None) or net.gradient_checkpointing_enable
-            enable({"use_reentrant": False})
+            net.activation_checkpointing_enable({"use_reentrant": False})
         self.net, self.config = net, net.config
         self.decoder, self.head = net.get_decoder(), net.get_output_embeddings()
         self.device, self.dtype = net.device, net.get_input_embeddings().weight.dtype

@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
 from transformers.utils import cached_file
 
-from case.model.device import pick_device, pick_dtype
+from case.model.device import describe_device, pick_device, pick_dtype
 from case.model.encoding import Encoder
 from case.records import CaseError, digest
 
@@ -71,6 +71,7 @@ class Checkpoint:
     def load(self, dtype: str = "auto", four_bit: bool = False) -> Any:
         device = pick_device()
         precision = pick_dtype(dtype, device)
+        print(describe_device(device, precision))
         options = {"quantization_config": nf4(precision)} if four_bit else {}
         net, report = self._get(
             AutoModelForCausalLM,

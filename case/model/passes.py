@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from tqdm import tqdm
@@ -12,8 +12,6 @@ from tqdm import tqdm
 from case.model.engine import NO_PREFIX, Engine, Prefix
 from case.model.tree import grow
 from case.records import CaseError
-
-Result = TypeVar("Result")
 
 OUT_OF_MEMORY = (
     "The device ran out of memory on a single sequence. Try --use_4bit, --gradient_checkpointing (in training) or a "
@@ -26,7 +24,7 @@ class _Group(NamedTuple):
     tokens: int
 
 
-def in_passes(
+def in_passes[Result](
     engine: Engine, groups: Iterable[Sequence[Any]], work: Callable[[list[Any]], Result], prefix: Prefix = NO_PREFIX
 ) -> Iterator[Result]:
     """Run `work` on as many groups at a time as the budget holds, and yield its results in order.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from io import StringIO
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
@@ -16,15 +16,13 @@ from case import store
 from case.model.device import pick_device
 from case.records import CaseError
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class World:
     rank: int = 0
     size: int = 1
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         return items[self.rank :: self.size]
 
     def add_up(self, tensor: Tensor) -> Tensor:
@@ -32,7 +30,7 @@ class World:
             dist.all_reduce(tensor)
         return tensor
 
-    def first(self, work: Callable[[], T]) -> T:
+    def first[T](self, work: Callable[[], T]) -> T:
         """Once all processes are here, run `work` on the first, and give its result or its refusal to all."""
         if self.size == 1:
             return work()
