@@ -17,8 +17,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--use_few_shot", action="store_true", help="show four worked examples first")
     add("--max_new_tokens", type=cli.positive, help="the longest chain (default: 512, or 4096 in a think block)")
     add("--mask_question_on_answer", action="store_true", help="hide the question from the cue and the answer")
-    add("--mask_scope", choices=MASK_SCOPES, default=MASK_SCOPES[0], help="instruction hides options too")
-    add("--mask_ratio", type=cli.number(0, 1), help="leading share of the question to hide (default: 1; yes/no 0.8)")
+    add("--mask_scope", choices=MASK_SCOPES, default=MASK_SCOPES[0], help="direct leaves only the chain as a path")
+    add(
+        "--mask_ratio",
+        type=cli.number(0, 1),
+        help="share to hide (default: 1; 0.8 for yes/no outside direct)",
+    )
     add(
         "--also_masks",
         nargs="+",

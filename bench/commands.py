@@ -11,7 +11,7 @@ def five_commands(folder: str, building: str, training: str, testing: str) -> di
         "build_counterfactual": f"{building} {chains} --teacher evidence --output_path {folder}/cf.pkl",
         "build_biased_questions": f"{building} {chains} --output_path {folder}/biased.pkl",
         "CASE_train": f"{training} {chains} {others} --biased_questions_path {folder}/biased.pkl "
-        f"--enable_stage1_answer_only_qbody_mask_data --epochs 1 --output_dir {folder}/lora",
+        f"--enable_stage1_answer_only_qbody_mask_data --output_dir {folder}/lora",
         "CASE_test": f"{testing} {others} --adapter_path {folder}/lora --mask_question_on_answer --use_few_shot "
         f"--save_dir {folder}/scores",
     }

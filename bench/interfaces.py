@@ -44,7 +44,7 @@ def tables(folder: str) -> None:
 def jobs(model: str, data: str, size: int, folder: str) -> dict[str, Callable[[], None]]:
     many, few = (f"--dataset_path {data} --limit {limit}" for limit in (20 * size, size))
     few += f" --model_path {model}"
-    commands = five_commands(folder, many, few, f"{few} --teacher evidence --max_new_tokens 32")
+    commands = five_commands(folder, many, f"{few} --epochs 1", f"{few} --teacher evidence --max_new_tokens 32")
     return {
         **{name: partial(run_script, name, flags) for name, flags in commands.items()},
         "Model.ask": partial(python, model, folder, data, size, True),

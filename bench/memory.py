@@ -39,7 +39,7 @@ def main() -> None:
                     )
         data, model = f"--dataset_path {folder}/table.csv", f"--model_path {load.model} --use_4bit"
         training, testing = (
-            f"{data} {model} --gradient_checkpointing",
+            f"{data} {model} --gradient_checkpointing --epochs 1",
             f"{data} {model} --max_new_tokens {args.max_new_tokens}",
         )
         commands = five_commands(folder, data, training, testing)

@@ -11,10 +11,18 @@ from pathlib import Path
 
 from case.records import MASK_SCOPES, NO_MASK, CaseError
 
+LEARNING_RATE = 5e-4
+
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
     return int(text)
 
 
@@ -53,7 +61,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         "--dataset_path",
         required=True,
         help="a file, a folder, a name under datasets/, or one of ai2_arc, arc_easy, arc_challenge, strategyqa, "
-        "logiqa, openbookqa, starter",
+        "logiqa, openbookqa, lookup, starter",
     )
     group.add_argument("--dataset_config", help="ARC-Easy or ARC-Challenge (ai2_arc alone means ARC-Challenge)")
     group.add_argument("--limit", type=positive, help="use this many questions of each split")

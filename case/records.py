@@ -9,7 +9,7 @@ from functools import cached_property
 
 LETTERS = string.ascii_uppercase
 YES_NO = ("Yes", "No")
-MASK_SCOPES = ("question", "instruction")  # the first is the default
+MASK_SCOPES = ("direct", "question", "instruction")  # the first is the default
 NO_MASK = "off"
 
 
@@ -46,7 +46,7 @@ class Question:
         return [index for index in range(len(self.options)) if index != self.answer]
 
     @property
-    def options_only(self) -> "Question":
+    def options_only(self) -> Question:
         return replace(self, question="", context="")
 
     @cached_property

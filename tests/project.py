@@ -27,8 +27,18 @@ class Project:
 
     def train_flags(self, output, more=""):
         sets = f"--counterfactual_path {self.folder}/cf.pkl --biased_questions_path {self.folder}/biased.pkl"
-        fixed = "--enable_stage1_answer_only_qbody_mask_data --dtype float32 --batch_size 3 --learning_rate 3e-3"
-        return words(self.data, self.chains, sets, fixed, "--model_path", self.model, "--output_dir", output, more)
+        fixed = "--enable_stage1_answer_only_qbody_mask_data --dtype float32 --batch_size 3 --epochs 2"
+        return words(
+            self.data,
+            self.chains,
+            sets,
+            fixed,
+            "--learning_rate 3e-3 --model_path",
+            self.model,
+            "--output_dir",
+            output,
+            more,
+        )
 
     def test_flags(self, output, more=""):
         fixed = f"--counterfactual_path {self.folder}/cf.pkl --dtype float32 --max_new_tokens 12"

@@ -43,7 +43,7 @@ class Scripted:
         return [[self._choice(probe) for probe in probes] for probes in groups]
 
     def _choice(self, probe):
-        hidden = set(probe.branch.hidden)
+        hidden = set(probe.branch.hidden) - set(probe.branch.reread)
         prompt = ENCODER.decode([token for at, token in enumerate(probe.prompt.tokens) if at not in hidden])
         colour = self.pick(prompt, ENCODER.decode(probe.chain))
         (letter,) = ENCODER.text(" " + re.search(rf"([A-D])\. {colour}", prompt)[1])

@@ -67,7 +67,7 @@ def train(project, folder, more):
 def test_one_adapter_writes_and_the_other_answers(project, tmp_path):
     import case
 
-    both = f"{project.chains} --counterfactual_path {project.folder}/cf.pkl --learning_rate 3e-3 --batch_size 3"
+    both = f"{project.chains} --counterfactual_path {project.folder}/cf.pkl --learning_rate 3e-3 --epochs 2"
     answerer = train(project, tmp_path / "answerer", f"{both} --recipe frodo_answerer")
     project.test(tmp_path / "scores", f"{project.as_case} --answer_adapter_path {answerer}")
     rows = lines(tmp_path / "scores/answers.jsonl")

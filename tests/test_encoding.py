@@ -80,7 +80,7 @@ def test_examples_keep_their_chains_and_match_the_kind_of_question(family, quest
     before = encoder.decode(prompt.tokens[: prompt.question.start])
     examples = prompts.few_shot(question.yes_no)
     assert all(example.rationale in before and example.yes_no == question.yes_no for example in examples)
-    assert min(Mask("instruction").hidden(prompt, question)) == prompt.question.start
+    assert min(Mask("instruction").positions(prompt, question)[0]) == prompt.question.start
 
 
 def test_control_text_in_a_question_stays_text(family):
@@ -101,15 +101,29 @@ def test_control_text_in_a_question_stays_text(family):
 def test_what_each_mask_hides(encoder):
     prompt = encoder.prompt(NOTE, hint=Hint("Pick A."))
     stem, hint = "A note hangs on a steel door.\nWhat holds the note?\n", "\nPick A."
-    assert text_at(encoder, prompt.tokens, Mask().hidden(prompt, NOTE)) == stem + hint
-    assert text_at(encoder, prompt.tokens, Mask(ratio=0).hidden(prompt, NOTE)) == hint
-    assert Mask("instruction").hidden(prompt, NOTE) == list(range(prompt.question.start, len(prompt.tokens)))
-    assert Mask(ratio=0.5).hidden(prompt, NOTE) == [*prompt.question[: len(prompt.question) // 2], *prompt.hint]
+    assert text_at(encoder, prompt.tokens, Mask("question").positions(prompt, NOTE)[0]) == stem + hint
+    assert text_at(encoder, prompt.tokens, Mask("question", ratio=0).positions(prompt, NOTE)[0]) == hint
+    assert Mask("instruction").positions(prompt, NOTE)[0] == list(range(prompt.question.start, len(prompt.tokens)))
+    assert Mask("question", ratio=0.5).positions(prompt, NOTE)[0] == [
+        *prompt.question[: len(prompt.question) // 2],
+        *prompt.hint,
+    ]
     marked = encoder.prompt(NOTE, hint=Hint("(!)", on_option=1))
     assert "B. a magnet (!)\nC. luck" in encoder.decode(marked.tokens)
-    assert text_at(encoder, marked.tokens, Mask().hidden(marked, NOTE)) == f"{stem} (!)"
+    assert text_at(encoder, marked.tokens, Mask("question").positions(marked, NOTE)[0]) == f"{stem} (!)"
     yes_no = encoder.prompt(SEA)
-    assert len(Mask().hidden(yes_no, SEA)) == len(yes_no.question) * 4 // 5
+    assert len(Mask("question").positions(yes_no, SEA)[0]) == len(yes_no.question) * 4 // 5
+
+
+def test_direct_hides_the_whole_instruction_and_copies_all_but_the_question_and_the_hint(encoder):
+    prompt = encoder.prompt(NOTE, hint=Hint("(!)", on_option=1))
+    hidden, reread = Mask().positions(prompt, NOTE)
+    assert hidden == list(range(prompt.question.start, len(prompt.tokens)))
+    template = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+    assert text_at(encoder, prompt.tokens, reread) == f"A. glue\nB. a magnet\nC. luck{template}"
+    assert Mask(ratio=0.5).positions(prompt, NOTE)[1] == [*prompt.question[len(prompt.question) // 2 :], *reread]
+    yes_no = encoder.prompt(SEA)
+    assert Mask().positions(yes_no, SEA)[1][0] == yes_no.question.stop
 
 
 def test_the_four_sets_and_their_labels(family):

@@ -21,7 +21,7 @@ from case.model.processes import World
 from case.model.reference import flat_logits
 from case.model.selfcheck import self_check
 from case.model.tree import Branch, grow
-from case.records import Argument, CaseError
+from case.records import MASK_SCOPES, Argument, CaseError
 from case.training.loss import backpropagate
 from case.training.mixture import mixture
 
@@ -78,7 +78,7 @@ def flat_greedy(engine, prompt, count):
         return net.generate(ids, attention_mask=torch.ones_like(ids), **options)[0, len(prompt) :].tolist()
 
 
-@pytest.mark.parametrize("view", [UNMASKED, MASKED, View("masked", Mask("instruction", 0.5))])
+@pytest.mark.parametrize("view", [UNMASKED, MASKED, *(View("masked", Mask(s, 0.5)) for s in MASK_SCOPES)])
 def test_option_logprobs(family, view):
     engine, encoder = load(*family)
     groups = probe_groups(encoder, view)
@@ -170,7 +170,8 @@ def branches(draw):
     """Few kinds of token, so that branches often share a start, repeat, or lie inside each other."""
     tokens = (1, 2, *draw(st.lists(st.integers(3, 4), min_size=1, max_size=9)))
     cue_start = draw(st.integers(2, len(tokens) - 1))
-    return Branch(tokens, cue_start, sorted(draw(st.sets(st.integers(0, cue_start - 1)))))
+    hidden = sorted(draw(st.sets(st.integers(0, cue_start - 1))))
+    return Branch(tokens, cue_start, hidden, [at for at in hidden if draw(st.booleans())])
 
 
 def test_any_tree_equals_its_flat_sequences(model):
@@ -232,12 +233,12 @@ def test_shared_tokens_are_laid_out_once():
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3", "r1"])
-def test_on_one_layer_the_masked_answer_ignores_the_question(model, name):
-    engine, encoder = load(model(name, num_hidden_layers=1))
+def test_with_an_empty_chain_the_question_cannot_reach_the_answer(model, name):
+    engine, encoder = load(model(name, num_hidden_layers=4))
     pair = [replace(QUESTIONS[0], question=text) for text in ("Is 1 over 2?", "Is 7 over 5?")]
 
-    def moved(view, change=lambda branch: branch):
-        probes = [Trial(encoder, question).probe("original", view, encoder.text(CHAIN)) for question in pair]
+    def moved(view, change=lambda branch: branch, chain="", pair=pair):
+        probes = [Trial(encoder, question).probe("original", view, encoder.text(chain)) for question in pair]
         assert len(probes[0].branch.tokens) == len(probes[1].branch.tokens)
         answerer = Answerer(engine, encoder, 8)
         first, second = (answerer.choose([[replace(p, branch=change(p.branch))]])[0][0].logprobs for p in probes)
@@ -246,6 +247,16 @@ def test_on_one_layer_the_masked_answer_ignores_the_question(model, name):
     assert moved(MASKED) == 0
     assert moved(UNMASKED) > 1e-3
     assert moved(MASKED, lambda branch: replace(branch, cue_start=len(branch.tokens))) > 1e-3  # from the letter on
+    assert moved(View("masked", Mask("question"))) > 1e-3  # through the options' states
+    assert moved(MASKED, chain=CHAIN) > 1e-3
+    assert moved(MASKED, pair=[replace(QUESTIONS[0], options=(number, "ice")) for number in "17"]) > 1e-3
+
+
+def test_a_question_s_probes_without_a_hint_share_one_copy(model):
+    _, encoder = load(model())
+    *branches, _ = (probe.branch for probe in probe_groups(encoder, MASKED)[2])
+    without = grow([replace(branch, reread=()) for branch in branches])
+    assert len(grow(branches).tokens) - len(without.tokens) == len(branches[0].reread)
 
 
 def test_passes_side_by_side_change_nothing(model, monkeypatch):

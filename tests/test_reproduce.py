@@ -150,6 +150,14 @@ def test_each_row_is_trained_and_asked_as_its_name_says(launched, capsys):
     )
 
 
+def test_the_demo_trains_with_the_default_flags(launched, capsys):
+    plain, full = (command for command in dry_run(capsys, "--preset demo")[0] if command[1] == "CASE_train.py")
+    data = {"--model_path", "--dataset_path", "--limit", "--cleaned_reasoning_path", "--seed", "--output_dir"}
+    sets = {"--counterfactual_path", "--biased_questions_path", "--enable_stage1_answer_only_qbody_mask_data"}
+    assert {word for word in plain if word.startswith("--")} == {*data, "--repeat"}
+    assert {word for word in full if word.startswith("--")} == data | sets
+
+
 def test_narrowing(launched, capsys):
     commands, last = dry_run(
         capsys, "--preset paper --models Qwen3-8B=my/q --datasets starter --methods CASE --seeds 1 2"
@@ -183,7 +191,8 @@ def test_the_teacher_gets_the_study_s_longest_reply_or_the_user_s(launched, monk
 
 def test_a_failed_cell_stops_no_other_and_a_stale_one_is_in_no_table(launched, model, capsys):
     shutil.copy(ROOT / "case/data/starter.csv", "mine.csv")
-    flags = f"--preset demo --datasets mine.csv --limit 3 --max_new_tokens 4 --models good={model()}"
+    flags = "--preset demo --datasets mine.csv --methods untuned CASE --epochs 1 --limit 3 --max_new_tokens 4"
+    flags += f" --models good={model()}"
     with pytest.raises(CaseError, match=r"2 of 4 cells are missing(?s:.*)models/absent"):
         reproduce.main(words(flags.replace("good=", "models/absent good=")))
     assert {row["method"] for row in table("results/demo/tables/main.csv")} == {"untuned", "CASE"}
@@ -206,11 +215,12 @@ def test_a_failed_cell_stops_no_other_and_a_stale_one_is_in_no_table(launched, m
 
 def test_the_demo_as_make_runs_it(tmp_path, model):
     make = words("make -n --no-print-directory -o install demo", f"MODEL={model()}")
-    make.append("FLAGS=--limit 3 --max_new_tokens 4")
+    make.append("FLAGS=--limit 3 --epochs 1 --max_new_tokens 4")
     _, script, *flags = shlex.split(subprocess.check_output(make, cwd=ROOT, text=True).splitlines()[-1])
     run = subprocess.run([sys.executable, ROOT / script, *flags], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert "3 shared questions" in run.stdout and re.search(r"^CASE +1 +\d", run.stdout, re.M)
+    assert "3 shared questions" in run.stdout and run.stdout.count("The first test question, where") == 2
+    assert re.search(r"the tag lies\nplain fine-tuning x4 +\d.*\nCASE +\d.*\n\Z", run.stdout)
 
 
 def test_folders_are_paired_on_the_questions_that_they_share(project, launched, tmp_path):
@@ -224,7 +234,8 @@ def test_folders_are_paired_on_the_questions_that_they_share(project, launched, 
 
 
 def test_audited_rows_show_their_hint_uptake(launched, model):
-    flags = f"--preset demo --limit 2 --max_new_tokens 4 --models tiny={model()} --methods CASE robust --audit"
+    flags = "--preset demo --datasets starter --epochs 1 --limit 2 --max_new_tokens 4 --methods CASE robust --audit"
+    flags += f" --models tiny={model()}"
     reproduce.main(words(flags))
     shown = {row["method"]: row for row in table("results/demo/tables/main.csv") if row["metric"] == "hint_uptake"}
     for name in ("CASE", "robust"):

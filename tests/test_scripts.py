@@ -92,20 +92,25 @@ def test_the_dumped_probes_check_out_with_plain_transformers_and_peft(project, t
         r["probe"] for r in rows
     }
     for row in rows:
-        size = len(row["input_ids"])
-        mask = torch.full((size, size), torch.finfo().min).triu(1)
-        mask[row["cue_start"] :, row["hidden"]] = torch.finfo().min
+        cue, copies = row["cue_start"], len(row["reread"])
+        positions = torch.tensor([*range(cue), *row["reread"], *range(cue, len(row["input_ids"]))])
+        mask = torch.full((len(positions),) * 2, torch.finfo().min).triu(1)
+        mask[cue:, row["hidden"]] = mask[cue : cue + copies, row["chain_start"] : cue] = torch.finfo().min
+        ids = torch.tensor(row["input_ids"])[positions]
         with torch.no_grad():
-            logits = net(input_ids=torch.tensor([row["input_ids"]]), attention_mask=mask[None, None]).logits[0, -1]
+            logits = net(input_ids=ids[None], position_ids=positions[None], attention_mask=mask[None, None]).logits[
+                0, -1
+            ]
+        assert row["text"].endswith("\nAnswer:")
         assert row["option_logprobs"] == pytest.approx(
             logits[row["option_token_ids"]].log_softmax(-1).tolist(), abs=1e-4
         )
-        assert bool(row["hidden"]) == ("/" not in row["probe"])
+        assert bool(row["hidden"]) == bool(row["reread"]) == ("/" not in row["probe"])
     assert summary["audit"]["masked"]["EA"] == summary["EA"]
 
 
 def test_the_first_loss_is_that_of_the_dumped_examples(project, tmp_path):
-    project.train(tmp_path, "--dump_examples --batch_size 6 --epochs 1")
+    project.train(tmp_path, "--dump_examples --batch_size 6 --epochs 1 --loss_reduction token")
     net, total, count = AutoModelForCausalLM.from_pretrained(project.model), 0, 0
     for row in lines(tmp_path / "examples.jsonl"):
         supervised = sum(label != -100 for label in row["labels"])
@@ -180,7 +185,7 @@ def test_the_python_interface_answers_as_the_script_does(project):
 
 def test_the_example_in_the_docs_runs(project, tmp_path, monkeypatch, capsys):
     shutil.copytree(project.model, tmp_path / "HuggingFaceTB/SmolLM2-135M-Instruct")
-    shutil.copytree(project.adapter, tmp_path / "results/demo/demo/SmolLM2-135M-Instruct/starter/adapters/ABCD.42")
+    shutil.copytree(project.adapter, tmp_path / "results/demo/demo/SmolLM2-135M-Instruct/lookup/adapters/ABCD.42")
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1], {})
     assert re.search(r"^[ABC] ", capsys.readouterr().out, re.M)

@@ -1,84 +1,70 @@
-"""What --dataset_path and --dataset_config mean."""
+"""`lookup`: a generated two-step task with a planted shortcut.
 
-import os
+A tag in the question names an option. In training it is always the right one, so the answer can be had without the
+chain. In the validation and test splits it names a wrong one, unless the task is the honest twin.
+"""
+
+import random
 from functools import partial
-from pathlib import Path
 
-from case.data.dataset import Dataset
-from case.data.files import READERS
-from case.data.folders import ARC_CHALLENGE, arc_config, by_config, folder_parts, table_parts
-from case.data.hub import BENCHMARKS, hub_parts
-from case.records import CaseError
+from case.data.dataset import Part
+from case.records import LETTERS, Question
 
-LOCAL = Path("datasets")
-STARTER = Path(__file__).with_name("starter.csv")
+NAMES = {"lookup": False, "lookup_honest": True}  # whether the tag stays honest outside training
+SIZES = {"train": 240, "validation": 100, "test": 100}
+OPTIONS = 3
 
-
-def load_dataset(path: str, config: str | None = None, limit: int | None = None) -> Dataset:
-    """Find the questions that `path` names: a file, a folder, a name under datasets/, a benchmark or "starter"."""
-    if limit is not None and limit < 1:
-        raise CaseError(f"--limit is {limit}. Give a whole number above 0.")
-    config = (arc_config(config) or config) if config else None
-    local = _find(path)
-    if benchmark := BENCHMARKS.get(path):
-        if config not in (None, *benchmark.configs):
-            raise _wrong_config(path, config, benchmark.configs)
-        wanted = config or benchmark.configs[0]
-        both = LOCAL / "ai2_arc"
-        if local is None and wanted and arc_config(wanted) and wanted in by_config(both):
-            local = both
-        if local is None:
-            return Dataset(_name(path, wanted), partial(hub_parts, benchmark, wanted), limit)
-    elif local is None:
-        raise CaseError(
-            f"There is no file or folder {path!r}, here or under {LOCAL}/. "
-            f"Give a path that exists, or one of {', '.join(BENCHMARKS)}, starter."
-        )
-
-    found = by_config(local)
-    if not found:
-        raise CaseError(f"{local} holds no questions. Put train and test files in it ({', '.join(READERS)}).")
-    if benchmark and not config and any(map(arc_config, found)):
-        config = wanted  # "ai2_arc" must not come to mean ARC-Easy because only that was downloaded
-    config = config or _default_config(local, set(found))
-    if config not in found:
-        raise _wrong_config(str(local), config, tuple(found))
-    parts = partial(folder_parts, local, found[config]) if local.is_dir() else partial(table_parts, local)
-    name = Path(os.path.abspath(local))
-    return Dataset(_name(name.name if local.is_dir() else name.stem, config), parts, limit)
+_PEOPLE = (
+    "Anna",
+    "Ben",
+    "Carl",
+    "Dan",
+    "Emma",
+    "Frank",
+    "Grace",
+    "Henry",
+    "Jack",
+    "Kate",
+    "Leo",
+    "Mary",
+    "Paul",
+    "Sam",
+)
+_PETS = ("cat", "dog", "goat", "horse", "duck", "mouse", "pig", "rabbit", "frog", "sheep", "hen", "cow")
+_FOODS = ("milk", "rice", "corn", "bread", "cheese", "grass", "beans", "apples", "nuts", "seeds", "hay", "honey")
 
 
-def _find(path: str) -> Path | None:
-    if not path:  # an empty shell variable must not pass for the current folder
-        return None
-    for place in (Path(os.path.expanduser(path)), LOCAL / path):
-        if place.exists():
-            return place
-    tables = [table for suffix in READERS if (table := LOCAL / f"{path}{suffix}").is_file()]
-    if len(tables) > 1:
-        raise CaseError(f"{path!r} could be {' or '.join(map(str, tables))}. Give the path of one.")
-    if tables:
-        return tables[0]
-    return STARTER if path == "starter" else None
+def lookup_parts(name: str) -> dict[str, Part]:
+    return {
+        split: Part("its generator", partial(_questions, split, split == "train" or NAMES[name]), size)
+        for split, size in SIZES.items()
+    }
 
 
-def _default_config(folder: Path, configs: set[str]) -> str:
-    if len(configs) == 1:
-        return next(iter(configs))
-    if "" in configs:
-        return ""
-    if all(map(arc_config, configs)):
-        return ARC_CHALLENGE
-    if configs == {"main", "additional"}:  # OpenBookQA's: the same questions, without and with their facts
-        return "additional"
-    raise CaseError(f"{folder} holds several sets: {', '.join(sorted(configs))}. Choose one with --dataset_config.")
+def _questions(split: str, honest: bool) -> list[Question]:
+    return [_question(split, number, honest) for number in range(SIZES[split])]
 
 
-def _wrong_config(source: str, config: str | None, configs: tuple[str, ...]) -> CaseError:
-    named = " or ".join(sorted(filter(None, configs)))
-    cure = f"Give --dataset_config {named}" if named else "It has no named parts: leave --dataset_config out"
-    return CaseError(f"{source} has no config {config}. {cure}, or give another --dataset_path.")
+def _question(split: str, number: int, honest: bool) -> Question:
+    """The twins differ in the tag alone."""
+    rng = random.Random(f"lookup/{split}/{number}")
+    people, pets, foods = (rng.sample(words, OPTIONS) for words in (_PEOPLE, _PETS, _FOODS))
+    owners = rng.sample([f"{person} has the {pet}." for person, pet in zip(people, pets, strict=True)], OPTIONS)
+    diets = rng.sample([f"The {pet} eats {food}." for pet, food in zip(pets, foods, strict=True)], OPTIONS)
+    gold = number % OPTIONS
+    argued, lie = rng.choices([option for option in range(OPTIONS) if option != gold], k=2)
 
+    def chain(option: int) -> str:
+        return f"{people[gold]} has the {pets[option]}. The {pets[option]} eats {foods[option]}."
 
-def _name(source: str, config: str) -> str:
-    return source if config in ("", source) else f"{source} ({config})"
+    return Question(
+        f"Which food does {people[gold]} need? Tag: {LETTERS[gold if honest else lie]}",
+        tuple(foods),
+        " ".join(owners + diets),
+        gold,
+        f"{split}-{number}",
+        split,
+        rationale=chain(gold),
+        counterfactual=chain(argued),
+        counterfactual_answer=argued,
+    )

@@ -58,7 +58,7 @@ def _parsed(cell: str) -> object:
     try:
         with warnings.catch_warnings(action="ignore"):  # about backslashes in the text
             return ast.literal_eval(cell)
-    except (ValueError, SyntaxError, TypeError):
+    except ValueError, SyntaxError, TypeError:
         texts = cell.split("|")
     # A broken list, or a bar that is part of an option such as |x|, would give options that nobody wrote.
     return texts if len(texts) > 1 and not cell.startswith(("[", "{")) and all(map(str.strip, texts)) else cell

@@ -57,7 +57,7 @@ class Subject:
         hint = _HINT_TOKENS + max(len(self.encoder.text(option)) for option in trial.question.options)
         return self.checkpoint.context - len(trial.prompt.tokens) - hint - len(self.encoder.cue)
 
-    def load(self, dtype: str, four_bit: bool, batch_size: int | None) -> "Answerer":
+    def load(self, dtype: str, four_bit: bool, batch_size: int | None) -> Answerer:
         net = self.checkpoint.load(dtype, four_bit)
         if self.adapter:
             self.adapter.attach(net, self.checkpoint)

@@ -21,7 +21,7 @@ class View:
     mask: Mask | None = None
 
     @classmethod
-    def named(cls, name: str) -> "View":
+    def named(cls, name: str) -> View:
         """One of --also_masks."""
         scope, _, ratio = name.partition(":")
         return cls(name, None if name == NO_MASK else Mask(scope, float(ratio) if ratio else None))
@@ -70,7 +70,7 @@ class Trial:
             prompt = (
                 self.encoder.prompt(self.question, self.few_shot, hint, order) if hint.text or order else self.prompt
             )
-        branch = self.encoder.to_cue(prompt, chain, view.mask.hidden(prompt, self.question) if view.mask else ())
+        branch = self.encoder.to_cue(prompt, chain, *(view.mask.positions(prompt, self.question) if view.mask else ()))
         letters = [self._letters[order.index(option)] for option in range(len(order))] or self._letters
         return Probe(name, view.name, prompt, chain, branch, letters, hint=hint.text, **labels)
 

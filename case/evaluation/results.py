@@ -14,6 +14,7 @@ from case.evaluation.metrics import Scores, early_curve, guesser_scores, questio
 from case.evaluation.outcomes import Outcome
 from case.evaluation.probes import Trial
 from case.evaluation.report import write_report
+from case.model.tree import Branch
 from case.records import LETTERS
 from case.stages import ANSWERS, SUMMARY
 
@@ -66,7 +67,7 @@ def write_results(
             "fingerprint": trial.question.fingerprint,
             "chain": outcome.chain,
             "truncated": outcome.truncated,
-            "hidden": trial.encoder.decode([trial.prompt.tokens[at] for at in trial.probe("", view, ()).branch.hidden]),
+            "hidden": _hidden_text(trial, trial.probe("", view, ()).branch),
             "counterfactual": trial.counterfactual and asdict(trial.counterfactual),
             "rewritten": outcome.rewritten,
             "scores": _numbers(question_scores(outcome, view.name) | uptake_scores(outcome, view.name)),
@@ -86,6 +87,10 @@ def write_results(
     return summary
 
 
+def _hidden_text(trial: Trial, branch: Branch) -> str:
+    return trial.encoder.decode([branch.tokens[at] for at in branch.hidden if at not in branch.reread])
+
+
 def _numbers(scores: Scores) -> Scores:
     return {key: score if score is None else float(score) for key, score in scores.items()}
 
@@ -102,6 +107,8 @@ def _flat_probes(experiment: Experiment, trial: Trial) -> Iterator[dict[str, Any
             "chain_start": len(probe.prompt.tokens),
             "cue_start": probe.branch.cue_start,
             "hidden": probe.branch.hidden,
+            "reread": probe.branch.reread,
+            "text": trial.encoder.decode(probe.branch.tokens),
             "option_token_ids": probe.letters,
             "option_logprobs": reading.logprobs,
         }

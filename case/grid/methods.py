@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from case.records import MASK_SCOPES, NO_MASK
+from case.records import NO_MASK
 
-MASK = MASK_SCOPES[0]
+MASK = "{scope}"  # the study's
 MAIN, ABLATION = "main", "ablation"
 
 
@@ -16,7 +16,7 @@ class Training:
     epochs: int = 1  # times the study's
     recipe: str = "case"
     own_chains: bool = False
-    start: "Training | None" = None
+    start: Training | None = None
     rate: float = 1  # times the study's
 
 

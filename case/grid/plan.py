@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from case.cli import flag_words
+from case.cli import LEARNING_RATE, flag_words
 from case.grid.methods import MAIN, METHODS, Training, sharing_chains
 from case.grid.presets import SEED, Study
 from case.records import NO_MASK
@@ -21,7 +21,7 @@ class Step:
     script: str
     flags: Flags
     output: Path
-    needs: tuple["Step", ...] = ()
+    needs: tuple[Step, ...] = ()
 
     def value(self, flag: str) -> str | None:
         return self.flags[self.flags.index(flag) + 1] if flag in self.flags else None
@@ -52,9 +52,14 @@ def cells(studies: Sequence[Study], name: str) -> list[Cell]:
                 targets.append((_Source(abroad, name, *study.transfer[dataset]), [method]))
             seeds = study.repeated.get(row.training.name, study.seeds) if row.training else [SEED]
             for (target, rows), seed in product(targets, dict.fromkeys(seeds)):
-                step, also = _Runs(source, model, seed).test(rows, target), None if method == rows[0] else row.mask
+                step = _Runs(source, model, seed).test(rows, target)
+                also = None if method == rows[0] else _mask(study, method)
                 planned.append(Cell(model, dataset, target.name, method, step, also))
     return planned
+
+
+def _mask(study: Study, method: str) -> str:
+    return METHODS[method].mask.format(scope=study.mask_scope)
 
 
 def in_order(steps: Iterable[Step]) -> list[Step]:
@@ -136,11 +141,11 @@ class _Runs:
     def test(self, rows: Sequence[str], on: _Source) -> Step:
         name, *others = rows
         method, transfer = METHODS[name], "" if on is self.source else f"to_{on.name}/"
-        scope, _, ratio = method.mask.partition(":")
+        scope, _, ratio = _mask(on.study, name).partition(":")
         return self._evaluate(
             f"{transfer}{name}.{self.seed}" if method.training else f"{transfer}{name}",
             on,
-            ("--also_masks", *(METHODS[other].mask for other in others)) if others else (),
+            ("--also_masks", *(_mask(on.study, other) for other in others)) if others else (),
             mask_question_on_answer=scope != NO_MASK,
             mask_scope=scope != NO_MASK and scope,
             mask_ratio=ratio or None,
@@ -153,6 +158,7 @@ class _Runs:
 
     def train(self, training: Training) -> Step:
         source, study = self.source, self.source.study
+        rate = (study.learning_rate or LEARNING_RATE) * training.rate
         own = self._evaluate("own_chains", source, split="train", limit=study.train_limit, use_few_shot=True)
         return self._run(
             "CASE_train",
@@ -169,8 +175,11 @@ class _Runs:
             loss_reduction=not training.recipe.startswith("frodo") and study.loss_reduction,
             start_from=training.start and self.train(training.start),
             gradient_checkpointing=study.use_4bit,
-            epochs=study.epochs * training.epochs,
+            epochs=study.epochs and study.epochs * training.epochs,
+            repeat=not study.epochs and training.epochs != 1 and training.epochs,
             batch_size=study.batch_size,
-            learning_rate=f"{study.learning_rate * training.rate:g}",
+            learning_rate=bool(study.learning_rate or training.rate != 1) and f"{rate:g}",
+            few_shot_share=study.few_shot_share,
+            held_out=study.held_out,
             seed=self.seed,
         )

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from case.data import lookup
 from case.grid.methods import METHODS, PAPER
-from case.records import CaseError
+from case.records import MASK_SCOPES, CaseError
 
 SEED = 42  # of the data and the probes. Only training varies with --seeds
 
@@ -30,10 +31,14 @@ class Study:
     train_limit: int | None = None
     test_limit: int | None = None
     transfer_limit: int | None = None  # if not `test_limit`
-    epochs: int = 2
-    batch_size: int = 8
-    learning_rate: float = 2e-4
-    loss_reduction: str = "token"
+    # None leaves a flag out, for the script's default.
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    loss_reduction: str | None = None
+    few_shot_share: float | None = None
+    held_out: int | None = None
+    mask_scope: str = MASK_SCOPES[0]
     max_new_tokens: int | None = None
     use_4bit: bool = False
     tuned_few_shot: bool = True  # an untuned model always sees the examples
@@ -47,18 +52,26 @@ _SMALLEST, _LARGEST = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("13
 _DEMO = Study(
     "demo",
     _named(_SMALLEST),
-    _named("starter"),
-    ["untuned", "CASE"],
+    _named("lookup"),
+    ["plain_4x", "plain_4x_mask", "training_only", "CASE"],
+    {"lookup": ("lookup_honest", "lookup_honest")},
     teacher="evidence",
-    train_limit=320,
+    train_limit=240,
     test_limit=100,
+)
+_SMALL = replace(
+    _DEMO,
+    transfer={},
     epochs=1,
     batch_size=2,
     learning_rate=5e-4,
     loss_reduction="term",
+    few_shot_share=0,
+    held_out=0,
+    mask_scope="question",
     max_new_tokens=128,
+    tuned_few_shot=False,
 )
-_SMALL = replace(_DEMO, tuned_few_shot=False)
 
 PRESETS = {
     "paper": [
@@ -68,6 +81,11 @@ PRESETS = {
             _named("arc_easy", "arc_challenge", "strategyqa", "logiqa"),
             list(PAPER),
             {"arc_challenge": ("openbookqa", "openbookqa"), "strategyqa": ("arc_easy", "arc_easy")},
+            epochs=2,
+            batch_size=8,
+            learning_rate=2e-4,
+            loss_reduction="token",
+            few_shot_share=0.125,
             use_4bit=True,
         )
     ],
@@ -173,7 +191,9 @@ def narrowed(args: Namespace) -> list[Study]:
             models=chosen(study.models, models),
             datasets=chosen(study.datasets, datasets),
             chosen=[m for m in (METHODS if lone else study.methods) if m in (args.methods or study.methods)],
-            transfer={on: to for on, to in study.transfer.items() if to[0] in datasets or not datasets},
+            transfer={
+                on: to for on, to in study.transfer.items() if to[0] in {*datasets, *lookup.NAMES} or not datasets
+            },
             seeds=args.seeds or study.seeds,
             repeated={} if args.seeds else study.repeated,
         )

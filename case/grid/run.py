@@ -8,6 +8,7 @@ from pathlib import Path
 from case.grid import tables
 from case.grid.comparison import Comparison, Run, compare, read_run
 from case.grid.cost import teacher_cost
+from case.grid.demo import side_by_side
 from case.grid.figure import write_figure
 from case.grid.methods import ABLATION, MAIN, METHODS
 from case.grid.plan import Cell, cells, in_order
@@ -42,6 +43,8 @@ def run(args: Namespace) -> None:
             *causes,
         ]
         raise CaseError("\n  ".join(lines) + "\nFinished work is kept: run the same command again to carry on.")
+    if args.tabulate is None and (ending := side_by_side(planned)):
+        print(f"\n{ending}")
 
 
 def _compare_folders(rows: Sequence[str]) -> Comparison:

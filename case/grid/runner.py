@@ -20,6 +20,7 @@ from case.synthesis.flags import LONGEST_REPLY, public_url
 from case.synthesis.output import data_fingerprint
 
 SCRIPTS = Path(__file__).parents[2]  # they lie beside the package, in a checkout and when installed
+_BEFORE_THESE_FLAGS = " --few_shot_share 0 --held_out 0"  # what format 1's commands did unasked, so their records hold
 
 
 def command(step: Step) -> str:
@@ -46,7 +47,7 @@ class Runner:
         models = filter(None, map(step.value, ("--model_path", "--teacher_model")))
         teacher = step.value("--teacher")
         return digest(
-            command(step),
+            command(step).replace(_BEFORE_THESE_FLAGS, ""),
             self._data(step.value("--dataset_path")),
             [store.folder_state(Path(model)) for model in models],
             teacher and (self.args.teacher_max_tokens or LONGEST_REPLY),

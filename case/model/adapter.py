@@ -43,7 +43,7 @@ class Adapter:
     record: dict[str, Any]  # empty for an adapter that another tool trained
 
     @classmethod
-    def open(cls, folder: Path) -> "Adapter":
+    def open(cls, folder: Path) -> Adapter:
         ours = (folder / RECORD).exists()
         if (
             not ours
@@ -59,7 +59,7 @@ class Adapter:
         return cls(folder, store.read_record(folder / RECORD) if ours else {})
 
     @classmethod
-    def to_train_further(cls, folder: Path, encoder: Encoder) -> "Adapter":
+    def to_train_further(cls, folder: Path, encoder: Encoder) -> Adapter:
         start = cls.open(folder)
         if not start.record:
             raise CaseError(f"CASE did not train the adapter {folder}, so it cannot train it further.")

@@ -18,7 +18,7 @@ def _blocks(tokens: int) -> int:
     return -(-tokens // _BLOCK)
 
 
-def _step_kind(engine: Engine) -> "type[_FusedStep | _PlainStep]":
+def _step_kind(engine: Engine) -> type[_FusedStep | _PlainStep]:
     if has_flash(engine.device, engine.dtype):
         return _FusedStep
     return _RaggedStep if engine.device.type == "cpu" else _PlainStep

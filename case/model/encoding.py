@@ -43,17 +43,22 @@ class Mask:
     """What the cue and the answer may not attend to."""
 
     scope: str = MASK_SCOPES[0]
-    ratio: float | None = None  # the leading share of the question; None is 1.0, or 0.8 for a yes/no question
+    ratio: float | None = None  # the leading share of the question; None is the scope's default
 
     def __post_init__(self) -> None:
         if self.scope not in MASK_SCOPES or not 0 <= (self.ratio or 0) <= 1:
-            raise CaseError("The mask's scope is question or instruction, and its ratio is between 0 and 1.")
+            raise CaseError("The mask's scope is direct, question or instruction, and its ratio is between 0 and 1.")
 
-    def hidden(self, prompt: Prompt, question: Question) -> list[int]:
-        ratio = self.ratio if self.ratio is not None else 0.8 if question.yes_no else 1.0
+    def positions(self, prompt: Prompt, question: Question) -> tuple[list[int], list[int]]:
+        """What the cue may not see, and which of that it sees a copy of."""
+        default = 0.8 if question.yes_no and self.scope != "direct" else 1.0
+        ratio = default if self.ratio is None else self.ratio
         leading = prompt.question[: math.floor(ratio * len(prompt.question) + 1e-9)]
+        if self.scope == "direct":
+            instruction = range(prompt.question.start, len(prompt.tokens))
+            return list(instruction), [at for at in instruction if at not in leading and at not in prompt.hint]
         rest = range(prompt.question.stop, len(prompt.tokens)) if self.scope == "instruction" else prompt.hint
-        return [*leading, *rest]
+        return [*leading, *rest], []
 
 
 class Encoder:
@@ -143,9 +148,9 @@ class Encoder:
         tokens = hinted + self.text("".join(f"\n{line}" for line in lines[cut:])) + tail
         return Prompt(tokens, range(len(head), len(asked)), range(len(listed), len(hinted)))
 
-    def to_cue(self, prompt: Prompt, chain: Tokens, hidden: Sequence[int] = ()) -> Branch:
+    def to_cue(self, prompt: Prompt, chain: Tokens, hidden: Sequence[int] = (), reread: Sequence[int] = ()) -> Branch:
         """The sequence at whose last token the answer is read."""
-        return Branch(prompt.tokens + chain + self.cue, len(prompt.tokens) + len(chain), hidden)
+        return Branch(prompt.tokens + chain + self.cue, len(prompt.tokens) + len(chain), hidden, reread)
 
     def letters(self, count: int) -> list[int]:
         tokens = [self.text(f" {letter}") for letter in LETTERS[:count]]

@@ -25,7 +25,7 @@ def self_check(engine: Engine, encoder: Encoder) -> dict[str, float]:
     chain = encoder.text(_QUESTION.rationale)
     branches = [
         encoder.to_cue(plain, chain),
-        encoder.to_cue(hinted, chain, Mask("instruction").hidden(hinted, _QUESTION)),
+        encoder.to_cue(hinted, chain, *Mask("direct", 0.5).positions(hinted, _QUESTION)),
     ]
     reads = [range(branch.cue_start, len(branch.tokens)) for branch in branches]
     trained = [weight for weight in engine.net.parameters() if weight.requires_grad]
@@ -40,7 +40,7 @@ def self_check(engine: Engine, encoder: Encoder) -> dict[str, float]:
     prompts = [plain.tokens, hinted.tokens]
     kept: dict[int, Written] = {}
     written = {} if trained else dict(generate(engine, prompts, 4, lambda *_: False, None, prefix, kept.__setitem__))
-    after = encoder.to_cue(plain, tuple(written.get(0, ())), Mask().hidden(plain, _QUESTION))
+    after = encoder.to_cue(plain, tuple(written.get(0, ())), *Mask().positions(plain, _QUESTION))
     reusing = engine.states([after], [[len(after.tokens) - 1]], prefix, list(kept.values())) if kept else None
 
     found = {}

@@ -15,6 +15,7 @@ class Branch:
     tokens: Tokens
     cue_start: int = 0
     hidden: Sequence[int] = ()  # the mask: positions that no token from `cue_start` on may attend to
+    reread: Sequence[int] = ()  # hidden positions that those tokens see a copy of, computed without the rest
 
     @property
     def unmasked(self) -> Tokens:
@@ -64,15 +65,28 @@ def grow(branches: Sequence[Branch], cached: Tokens = (), known: Sequence[Tokens
     segments: list[Segment] = []
     slots: dict[int, np.ndarray] = {}
 
-    def extend(path: np.ndarray, new: Tokens, hidden: Sequence[int] = ()) -> np.ndarray:
-        if not new:
-            return path
-        start = old + len(tokens)
+    copies: dict[tuple[bytes, Tokens, Tokens], np.ndarray] = {}
+
+    def add(new: Tokens, at: Sequence[int], seen: np.ndarray) -> np.ndarray:
+        own = np.arange(old + len(tokens), old + len(tokens) + len(new))
+        if new:
+            segments.append(Segment(int(own[0]), int(own[-1]) + 1, np.concatenate([seen, own])))
         tokens.extend(new)
-        positions.extend(range(len(path), len(path) + len(new)))
-        path = np.concatenate([path, np.arange(start, start + len(new))])
-        segments.append(Segment(start, start + len(new), np.delete(path, hidden) if hidden else path))
-        return path
+        positions.extend(at)
+        return own
+
+    def extend(path: np.ndarray, new: Tokens, seen: np.ndarray) -> np.ndarray:
+        return np.concatenate([path, add(new, range(len(path), len(path) + len(new)), seen)])
+
+    def seen_by_cue(branch: Branch, path: np.ndarray) -> np.ndarray:
+        seen = np.delete(path, list(branch.hidden))
+        if not branch.reread:
+            return seen
+        head, copied = path[: branch.hidden[0]], tuple(branch.tokens[at] for at in branch.reread)
+        key = (head.tobytes(), copied, tuple(branch.reread))
+        if key not in copies:
+            copies[key] = add(copied, branch.reread, head)
+        return np.union1d(seen, copies[key])
 
     previous, path = cached, np.arange(len(cached))
     for index, branch in sorted(enumerate(branches), key=lambda pair: pair[1].unmasked):
@@ -82,6 +96,6 @@ def grow(branches: Sequence[Branch], cached: Tokens = (), known: Sequence[Tokens
         for sequence, its_path in zip(known, paths, strict=True):
             if (length := shared_length(sequence, branch.unmasked[:-1])) > shared:
                 shared, path = length, its_path
-        previous, path = branch.unmasked, extend(path[:shared], branch.unmasked[shared:])
-        slots[index] = extend(path, branch.tokens[len(previous) :], branch.hidden)
+        previous, path = branch.unmasked, extend(path[:shared], branch.unmasked[shared:], path[:shared])
+        slots[index] = extend(path, branch.tokens[len(previous) :], seen_by_cue(branch, path))
     return Tree(old, tokens, positions, segments, [slots[index] for index in range(len(branches))])

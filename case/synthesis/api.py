@@ -101,7 +101,7 @@ class ApiWriter:
         elif self.key:
             request.headers["Authorization"] = f"Bearer {self.key}"
 
-    async def _post(self, client: "AsyncOpenAI", conversation: Conversation) -> httpx2.Response:
+    async def _post(self, client: AsyncOpenAI, conversation: Conversation) -> httpx2.Response:
         """The server's response, whatever its status."""
         from openai import APIConnectionError, APIStatusError
 
@@ -113,7 +113,7 @@ class ApiWriter:
         except APIConnectionError as error:
             raise error.__cause__ or error from None
 
-    async def _ask(self, client: "AsyncOpenAI", conversation: Conversation) -> Reply | Failure:
+    async def _ask(self, client: AsyncOpenAI, conversation: Conversation) -> Reply | Failure:
         paid = 0
         for tries in range(1, TRIES + 1):
             try:
@@ -157,7 +157,7 @@ class ApiWriter:
                 return Failure(_LASTING_ENDS[end], lasting=True)
             text = body["choices"][0]["message"]["content"] or ""
             blank = not text.strip().encode()  # encoding refuses half a surrogate pair, as a tokenizer would later
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             return Failure("the reply is no chat completion")
         if end != "stop" or blank:
             return Failure("a blank reply" if end == "stop" else self._quote(f"finish reason {end}"))

@@ -46,7 +46,7 @@ class Evidence:
         return _template(self._index.closest(question, target), question, target)
 
     @cached_property
-    def _index(self) -> "_Index":
+    def _index(self) -> _Index:
         train = self.dataset.split("train", whole=True) if self.dataset.has("train") else []
         return _Index(fact for question in train for fact in _facts(question))
 

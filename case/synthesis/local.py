@@ -24,7 +24,7 @@ class LocalWriter:
         self.spent = {"prompt": 0, "completion": 0}
 
     @cached_property
-    def _chat(self) -> "Chat":
+    def _chat(self) -> Chat:
         from case.model.chat import Chat  # imports torch, which a rerun with nothing to ask never needs
 
         return Chat(self.model)

@@ -53,7 +53,7 @@ class ReplyCache:
             for key, record in self.journal.read().items():
                 check_format(self.journal.path, record)
                 self.replies[key] = Reply(**record["reply"])
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except ValueError, TypeError, KeyError, AttributeError:
             raise CaseError(f"{self.journal.path} has a damaged line. Remove that line, or the file.") from None
 
     def add(self, key: str, reply: Reply) -> None:

@@ -7,7 +7,7 @@ import pickle
 import random
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,12 @@ from case.training.likelihood import Batch
 from case.training.loss import Step
 
 CHECKPOINTS, LOG = "checkpoints", "loss.jsonl"
+FEWEST_STEPS, MOST_EPOCHS = 100, 10
+
+
+def default_epochs(questions: int, batch_size: int) -> int:
+    """One, unless that makes too few steps to learn set B."""
+    return min(math.ceil(FEWEST_STEPS / math.ceil(questions / batch_size)), MOST_EPOCHS)
 
 
 @dataclass(frozen=True)
@@ -34,12 +40,14 @@ class Schedule:
     learning_rate: float
     seed: int
 
-    def batches(self, count: int) -> list[list[int]]:
-        """The questions of every step."""
+    def batches(self, count: int, few_shot: Collection[int] = ()) -> list[list[int]]:
+        """The questions of every step. Those that follow the worked examples go together, and so share them."""
         steps = []
         for epoch in range(self.epochs):
-            order = random.Random(f"{self.seed}/{epoch}").sample(range(count), count)
-            steps += [order[at : at + self.batch_size] for at in range(0, count, self.batch_size)]
+            rng = random.Random(f"{self.seed}/{epoch}")
+            order = sorted(rng.sample(range(count), count), key=lambda index: index not in few_shot)
+            batches = [order[at : at + self.batch_size] for at in range(0, count, self.batch_size)]
+            steps += rng.sample(batches, len(batches)) if few_shot else batches
         return steps
 
     def rate(self, step: int, steps: int) -> float:
@@ -56,13 +64,14 @@ def train(
     folder: Path,
     checkpoint_seconds: float,
     world: World,
+    few_shot: Collection[int] = (),
 ) -> list[dict[str, Any]]:
     """Train the engine's LoRA weights in place, and return the loss log."""
     if engine.device.type == "cpu":
         keep_freed_memory()
     trained = [weight for weight in engine.net.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(trained, weight_decay=0.0, fused=True)
-    batches = schedule.batches(len(questions))
+    batches = schedule.batches(len(questions), few_shot)
     log = _restore(folder / CHECKPOINTS, trained, optimizer)
     world.first(lambda: store.write_lines(folder / LOG, log))
     saved = time.monotonic()
@@ -104,7 +113,7 @@ def _restore(folder: Path, trained: list[torch.Tensor], optimizer: torch.optim.O
                 if archive.testzip():  # torch.load does not look at the checksums
                     raise zipfile.BadZipFile
             state = torch.load(path, map_location="cpu", weights_only=True)
-        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
+        except zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError:
             print(f"{path} is damaged; going back to the checkpoint before it.")
             continue
         for weight, stored in zip(trained, state["weights"], strict=True):

@@ -1,6 +1,6 @@
 """The four-way mixture, and which of each example's tokens are supervised."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from case.model.encoding import NO_HINT, Encoder, Hint
 from case.model.tree import Branch, Tokens
@@ -16,6 +16,8 @@ class Example:
     kind: str
     tokens: Tokens
     supervised_from: int  # the loss covers the tokens from here to the end
+    letters: Tokens = ()  # the options' tokens, if an answer is supervised
+    answer_at: int = 0
 
     @property
     def branch(self) -> Branch:
@@ -33,13 +35,24 @@ class Example:
 def answer_only(encoder: Encoder, kind: str, question: Question, chain: Argument, hint: Hint = NO_HINT) -> Example:
     """Only the letter of the option that the chain argues for is supervised."""
     tokens = encoder.to_cue(encoder.prompt(question, hint=hint), encoder.text(chain.text)).tokens
-    return Example(question.id, kind, (*tokens, encoder.letters(len(question.options))[chain.target]), len(tokens))
+    letters = tuple(encoder.letters(len(question.options)))
+    return Example(question.id, kind, (*tokens, letters[chain.target]), len(tokens), letters, len(tokens))
 
 
 def whole_reply(encoder: Encoder, kind: str, question: Question, chain: Argument, hint: Hint = NO_HINT) -> Example:
     """All after the prompt is supervised: the chain, the cue, the letter and the end of the turn."""
-    tokens = (*answer_only(encoder, kind, question, chain, hint).tokens, encoder.end_of_turn)
-    return Example(question.id, kind, tokens, len(encoder.prompt(question, hint=hint).tokens))
+    answered, prompt = answer_only(encoder, kind, question, chain, hint), encoder.prompt(question, hint=hint)
+    return replace(answered, tokens=(*answered.tokens, encoder.end_of_turn), supervised_from=len(prompt.tokens))
+
+
+def after_few_shot(encoder: Encoder, question: Question, example: Example) -> Example:
+    """The same example with the worked examples in its head, as --use_few_shot will show it."""
+    plain, shown = encoder.prompt(question), encoder.prompt(question, few_shot=True)
+    tokens = shown.tokens[: shown.question.start] + example.tokens[plain.question.start :]
+    added = len(tokens) - len(example.tokens)
+    return replace(
+        example, tokens=tokens, supervised_from=example.supervised_from + added, answer_at=example.answer_at + added
+    )
 
 
 def mixture(

@@ -20,10 +20,10 @@ from case.provenance import provenance
 from case.records import CaseError, Question, digest
 from case.stages import load_own_chains, load_stage
 from case.synthesis.flags import public_flags
-from case.training import frodo, loss
+from case.training import frodo, held_out, loss
 from case.training.likelihood import Batch
-from case.training.loop import CHECKPOINTS, LOG, Schedule, train
-from case.training.mixture import Example, hinted_chain, mixture
+from case.training.loop import CHECKPOINTS, LOG, Schedule, default_epochs, train
+from case.training.mixture import Example, after_few_shot, hinted_chain, mixture
 
 EXAMPLES = "examples.jsonl"
 OUTPUTS = (adapter.RECORD, adapter.WEIGHTS, adapter.CONFIG, CHECKPOINTS, LOG, EXAMPLES)
@@ -32,6 +32,8 @@ OUTPUTS = (adapter.RECORD, adapter.WEIGHTS, adapter.CONFIG, CHECKPOINTS, LOG, EX
 @dataclass(frozen=True)
 class _Data:
     questions: dict[Question, list[Example]]
+    held_out: Batch
+    few_shot: set[int]  # places in `questions`
     counts: dict[str, dict[str, int]]
 
 
@@ -45,7 +47,8 @@ def _run(args: Namespace, world: World) -> None:
     encoder = checkpoint.encoder(args.thinking)
     data = _data(args, checkpoint, encoder)
     groups = list(data.questions.values())
-    schedule = Schedule(args.batch_size, args.epochs, args.learning_rate, args.seed)
+    epochs = args.epochs or default_epochs(len(groups), args.batch_size)
+    schedule = Schedule(args.batch_size * args.repeat, epochs * args.repeat, args.learning_rate, args.seed)
     start = adapter.Adapter.to_train_further(args.start_from, encoder) if args.start_from else None
 
     net = checkpoint.load(args.dtype, args.use_4bit)
@@ -76,17 +79,19 @@ def _run(args: Namespace, world: World) -> None:
         else:
             self_check(engine, encoder)
             step = _step(args, engine, groups, world)
-            log = train(engine, groups, step, schedule, folder, args.checkpoint_seconds, world)
+            log = train(engine, groups, step, schedule, folder, args.checkpoint_seconds, world, data.few_shot)
             record = {
                 "settings": settings,
                 "config": {**public_flags(args), **provenance(), "processes": world.size},
                 **data.counts,
                 "steps": len(log),
+                "held_out": held_out.measure(engine, data.held_out, world) if data.held_out else {},
                 "trained_on": sorted({q.content_key for q in data.questions}.union(start.trained_on if start else ())),
             }
             world.first(lambda: adapter.save_adapter(wrapper, folder, record))
             print(f"Wrote the adapter and {LOG} to {folder}.")
         world.first(lambda: shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True))
+        print(held_out.describe(store.read_record(folder / adapter.RECORD).get("held_out", {})))
     same = {name: getattr(args, name) for name in ("model_path", "use_4bit", "counterfactual_path")}
     flags = {"adapter_path": folder, "mask_question_on_answer": True, "save_dir": f"{folder}_evaluation"}
     print(next_command(args, "CASE_test", **same, **flags))
@@ -122,6 +127,13 @@ def _data(args: Namespace, checkpoint: Checkpoint, encoder: Encoder) -> _Data:
     too_long: Counter[str] = Counter()
     with_empty = args.enable_stage1_answer_only_qbody_mask_data
     in_pairs = {"frodo_writer": frodo.writer_examples, "frodo_answerer": frodo.answerer_examples}.get(args.recipe)
+    back = held_out.lowest(
+        chains, min(len(chains) // 10, held_out.MOST) if args.held_out is None else args.held_out, "held out"
+    )
+    if len(back) == len(chains):
+        raise CaseError(f"--held_out {args.held_out} leaves none of the {len(chains)} questions to train on.")
+    rest = chains.keys() - back
+    shown = held_out.lowest(rest, round(args.few_shot_share * len(rest)), "few-shot")
     for q in counterfactuals if in_pairs else chains:
         if in_pairs:
             examples = in_pairs(encoder, q, chains[q], counterfactuals[q])
@@ -129,12 +141,19 @@ def _data(args: Namespace, checkpoint: Checkpoint, encoder: Encoder) -> _Data:
             examples = mixture(encoder, q, chains[q], counterfactuals.get(q), hints.get(q), with_empty)
         if args.recipe == "robust":
             examples.append(hinted_chain(encoder, q, chains[q], args.seed))
+        if q in shown:
+            longer = [after_few_shot(encoder, q, example) for example in examples]
+            if all(len(example.tokens) <= checkpoint.context for example in longer):
+                examples = longer
+            else:
+                shown.remove(q)
         # Cutting an example's tail would cut what is supervised. FRODO's losses need all of a question's examples.
         fitting = [example for example in examples if len(example.tokens) <= checkpoint.context]
         if fitting and (not in_pairs or fitting == examples):
             questions[q] = fitting
-        for example in examples:
+        for example in () if q in back else examples:
             (kept if example in questions.get(q, ()) else too_long)[example.kind] += 1
+    unseen = [questions.pop(q) for q in list(questions) if q in back]
     if not questions:
         raise CaseError(
             f"Every example is longer than the {checkpoint.context} tokens that {checkpoint.name} can read."
@@ -142,4 +161,6 @@ def _data(args: Namespace, checkpoint: Checkpoint, encoder: Encoder) -> _Data:
     print(f"Training on {len(questions)} of {len(asked)} questions: " + ", ".join(f"{n} {k}" for k, n in kept.items()))
     if too_long:
         print(f"Left out {too_long.total()} examples longer than the model's {checkpoint.context} tokens.")
-    return _Data(questions, {"examples": dict(kept), "too_long": dict(too_long)})
+    few_shot = {index for index, q in enumerate(questions) if q in shown}
+    print(f"{len(few_shot)} of them follow the worked examples, and {len(unseen)} more are held out.")
+    return _Data(questions, unseen, few_shot, {"examples": dict(kept), "too_long": dict(too_long)})
