@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--batch_size", type=cli.positive, default=2, help="questions, with all their sets, in one step")
     add("--epochs", type=cli.positive, help="passes over the questions (default: 1, or more if they are few)")
     add("--repeat", type=cli.positive, default=1, help="multiplies the epochs and the batch; 4 suits set A alone")
-    add("--learning_rate", type=cli.number(0, 1), default=cli.LEARNING_RATE, help="AdamW's peak rate")
+    add("--learning_rate", type=cli.number(0, 1), help="AdamW's peak rate (default: 0.024 over the root of the width)")
     add("--lora_rank", type=cli.positive, default=16, help="on all linear layers; alpha is twice the rank")
     add("--loss_reduction", choices=["token", "term"], default="term", help="weigh all tokens alike, or all sets")
     add = flags.add_argument_group("output").add_argument

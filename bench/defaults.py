@@ -11,10 +11,10 @@ CANDIDATES = {
     "defaults": "",
     "token-b8": "--loss_reduction token --learning_rate 2e-4 --batch_size 8 --epochs 2",
     "token": "--loss_reduction token",
-    "b8": "--batch_size 8 --epochs 1",
     "2e-4": "--learning_rate 2e-4",
-    "x2": "--epochs 2",
-    "1e-3": "--learning_rate 1e-3",
+    "5e-4": "--learning_rate 5e-4",
+    "2e-3": "--learning_rate 2e-3",
+    "no-floor": "--epochs 1",
     "no-head": "--few_shot_share 0",
 }
 

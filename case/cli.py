@@ -11,8 +11,6 @@ from pathlib import Path
 
 from case.records import MASK_SCOPES, NO_MASK, CaseError
 
-LEARNING_RATE = 5e-4
-
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:

@@ -24,9 +24,7 @@ def side_by_side(cells: Sequence[Cell]) -> str:
     for method in SHOWN:
         accuracies = (cell(runs[method, data][0], "accuracy") for data in TAGS)
         table.append([METHODS[method].label, *accuracies, cell(runs[method, "lookup"][0], "strict")])
-    rows = {run: {row["id"]: row for row in answers} for run, (_, answers) in runs.items()}
-    shared = [id for id in rows["CASE", "lookup"] if all(id in found for found in rows.values())]
-    examples = [_example(tag, {m: rows[m, data][shared[0]] for m in SHOWN}) for data, tag in TAGS.items() if shared]
+    examples = [_example(tag, {method: runs[method, data][1][0] for method in SHOWN}) for data, tag in TAGS.items()]
     return "\n\n".join([*examples, aligned(table)])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from case.cli import LEARNING_RATE, flag_words
+from case.cli import flag_words
 from case.grid.methods import MAIN, METHODS, Training, sharing_chains
 from case.grid.presets import SEED, Study
 from case.records import NO_MASK
@@ -158,7 +158,7 @@ class _Runs:
 
     def train(self, training: Training) -> Step:
         source, study = self.source, self.source.study
-        rate = (study.learning_rate or LEARNING_RATE) * training.rate
+        rate = (study.learning_rate or 1e-3) * training.rate  # the script's default for the demo's model
         own = self._evaluate("own_chains", source, split="train", limit=study.train_limit, use_few_shot=True)
         return self._run(
             "CASE_train",

@@ -28,6 +28,11 @@ CHECKPOINTS, LOG = "checkpoints", "loss.jsonl"
 FEWEST_STEPS, MOST_EPOCHS = 100, 10
 
 
+def default_rate(width: int) -> float:
+    """1e-3 for SmolLM2-135M. Adam moves every weight alike, so a wider layer's output moves further at one rate."""
+    return float(f"{0.024 / math.sqrt(width):.2g}")
+
+
 def default_epochs(questions: int, batch_size: int) -> int:
     """One, unless that makes too few steps to learn set B."""
     return min(math.ceil(FEWEST_STEPS / math.ceil(questions / batch_size)), MOST_EPOCHS)

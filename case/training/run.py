@@ -22,7 +22,7 @@ from case.stages import load_own_chains, load_stage
 from case.synthesis.flags import public_flags
 from case.training import frodo, held_out, loss
 from case.training.likelihood import Batch
-from case.training.loop import CHECKPOINTS, LOG, Schedule, default_epochs, train
+from case.training.loop import CHECKPOINTS, LOG, Schedule, default_epochs, default_rate, train
 from case.training.mixture import Example, after_few_shot, hinted_chain, mixture
 
 EXAMPLES = "examples.jsonl"
@@ -48,7 +48,8 @@ def _run(args: Namespace, world: World) -> None:
     data = _data(args, checkpoint, encoder)
     groups = list(data.questions.values())
     epochs = args.epochs or default_epochs(len(groups), args.batch_size)
-    schedule = Schedule(args.batch_size * args.repeat, epochs * args.repeat, args.learning_rate, args.seed)
+    rate = default_rate(checkpoint.config.hidden_size) if args.learning_rate is None else args.learning_rate
+    schedule = Schedule(args.batch_size * args.repeat, epochs * args.repeat, rate, args.seed)
     start = adapter.Adapter.to_train_further(args.start_from, encoder) if args.start_from else None
 
     net = checkpoint.load(args.dtype, args.use_4bit)
