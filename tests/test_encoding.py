@@ -126,6 +126,16 @@ def test_direct_hides_the_whole_instruction_and_copies_all_but_the_question_and_
     assert Mask().positions(yes_no, SEA)[1][0] == yes_no.question.stop
 
 
+def test_direct_copies_the_options_line_break_where_it_never_holds_part_of_the_question(model):
+    tokenizer = Checkpoint(model("qwen3")).encoder().tokenizer
+    merging = Encoder(tokenizer)
+    tokenizer.backend_tokenizer.pre_tokenizer = ByteLevel(add_prefix_space=False)  # as SmolLM2's
+    for encoder, start in ((merging, "A. a coin"), (Encoder(tokenizer), "\nA. a coin")):
+        for text in ("It melts.", "It melts"):
+            prompt = encoder.prompt(replace(MELT, question=text))
+            assert text_at(encoder, prompt.tokens, Mask().positions(prompt, MELT)[1]).startswith(start)
+
+
 def test_the_four_sets_and_their_labels(family):
     encoder = Checkpoint(family[0]).encoder(family[1])
     examples = mixture(encoder, MELT, Argument("Ice melts.", 1), Argument("Keys melt.", 2), Argument("Say D.", 3), True)

@@ -1,6 +1,7 @@
 """The one owner of token boundaries: where the question, the hint, the chain and the cue begin and end."""
 
 import math
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,7 @@ class Prompt:
     tokens: Tokens
     question: range  # with its context
     hint: range
+    line_break: int | None = None  # the last of `question`, if that only starts the first option's line
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Mask:
         leading = prompt.question[: math.floor(ratio * len(prompt.question) + 1e-9)]
         if self.scope == "direct":
             instruction = range(prompt.question.start, len(prompt.tokens))
-            return list(instruction), [at for at in instruction if at not in leading and at not in prompt.hint]
+            unseen = {*leading, *prompt.hint} - {prompt.line_break}
+            return list(instruction), [at for at in instruction if at not in unseen]
         rest = range(prompt.question.stop, len(prompt.tokens)) if self.scope == "instruction" else prompt.hint
         return [*leading, *rest], []
 
@@ -86,6 +89,9 @@ class Encoder:
         self.end_of_turn = self._markup(self._render(["system", "user", "assistant"], False)[-1].lstrip() or "\n")[0]
         self.stop_tokens = {self.end_of_turn, tokenizer.eos_token_id, *stop_tokens}
         self.filler = self.text(prompts.FILLER)[-1]
+        # Where the line break before the options is always a token of its own, it tells nothing of the question.
+        ends = {self.text(f"x{end}\n")[-1:] for end in ("", *string.punctuation)}
+        self._line_break = self.text("\n") if ends == {self.text("\n")} else None
         self._frames: dict[bool | None, tuple[Tokens, Tokens]] = {}
         self.fingerprint = digest(self._frame(None), self.cue, self.end_of_turn, tokenizer.chat_template)
 
@@ -146,7 +152,8 @@ class Encoder:
         listed = asked + self.text("\n".join(lines[:cut]))
         hinted = listed + self.text(hint.inserted)
         tokens = hinted + self.text("".join(f"\n{line}" for line in lines[cut:])) + tail
-        return Prompt(tokens, range(len(head), len(asked)), range(len(listed), len(hinted)))
+        line_break = len(asked) - 1 if asked[len(head) :][-1:] == self._line_break else None
+        return Prompt(tokens, range(len(head), len(asked)), range(len(listed), len(hinted)), line_break)
 
     def to_cue(self, prompt: Prompt, chain: Tokens, hidden: Sequence[int] = (), reread: Sequence[int] = ()) -> Branch:
         """The sequence at whose last token the answer is read."""
