@@ -3,17 +3,12 @@
 from collections.abc import Sequence
 
 from case import cli
-from case.synthesis import flags
+from case.config import HintsConfig
+lazy from case.building import build_hints
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = cli.parser(__doc__)
-    flags.add_file_flags(parser, reads_chains=True)
-    args = parser.parse_args(argv)
-
-    from case.synthesis import biases  # after parsing, so that --help is quick
-
-    biases.build(args)
+    build_hints(cli.parse(HintsConfig, __doc__, argv))
 
 
 command = cli.command(main)

@@ -3,18 +3,12 @@
 from collections.abc import Sequence
 
 from case import cli
-from case.synthesis import flags
+from case.config import ChainsConfig
+lazy from case.building import build_chains
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = cli.parser(__doc__)
-    flags.add_file_flags(parser, reads_chains=False)
-    flags.add_teacher_flags(parser)
-    args = parser.parse_args(argv)
-
-    from case.synthesis import chains  # after parsing, so that --help is quick
-
-    chains.build(args)
+    build_chains(cli.parse(ChainsConfig, __doc__, argv))
 
 
 command = cli.command(main)

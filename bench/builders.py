@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from case.cli import number, positive
+from case.cli import number, whole
 from tests.mock_teacher import MockTeacher, Request, Response, good
 
 SCRIPTS = ("build_cot_answers", "build_counterfactual", "build_biased_questions", "CASE_train", "CASE_test")
@@ -55,15 +55,15 @@ def api_shares(folder: Path, concurrency: int, latency: float, rounds: int = 40)
     data = generated(folder / "few.jsonl", concurrency * rounds)
     with MockTeacher(respond, latency) as teacher:
         flags = ("--base_url", teacher.url, "--concurrency", concurrency)
-        whole = seconds("build_cot_answers", *data, *flags, "--output_path", folder / f"api{concurrency}.pkl")
-    return rounds * latency / (max(arrivals) + latency - min(arrivals)), rounds * latency / whole
+        taken = seconds("build_cot_answers", *data, *flags, "--output_path", folder / f"api{concurrency}.pkl")
+    return rounds * latency / (max(arrivals) + latency - min(arrivals)), rounds * latency / taken
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--questions", type=positive, default=100_000, help="for the biased builder")
+    parser.add_argument("--questions", type=whole(1), default=100_000, help="for the biased builder")
     parser.add_argument("--latency", type=number(0.001), default=0.25, help="seconds that the mock takes to reply")
-    parser.add_argument("--concurrency", type=positive, nargs="+", default=[16, 64])
+    parser.add_argument("--concurrency", type=whole(1), nargs="+", default=[16, 64])
     args = parser.parse_args()
 
     for script in SCRIPTS:
@@ -73,10 +73,10 @@ def main() -> None:
         taken = biased_seconds(Path(folder), args.questions)
         print(f"biased builder, {args.questions:,} questions: {taken:.1f} s (target: 100,000 in under 30 s)")
         for concurrency in args.concurrency:
-            asking, whole = api_shares(Path(folder), concurrency, args.latency)
+            asking, overall = api_shares(Path(folder), concurrency, args.latency)
             print(
                 f"API teacher, concurrency {concurrency}, latency {args.latency} s: {asking:.1%} of the allowed rate "
-                f"(target: 90%); {whole:.1%} with start-up"
+                f"(target: 90%); {overall:.1%} with start-up"
             )
 
 

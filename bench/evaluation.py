@@ -11,60 +11,74 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from bench import peers
 from bench.measure import Table, Timing, fastest, forward_operations, isolated, now, timed
 from bench.workload import Row, Workload, parser, workload
-from case.evaluation.answering import Answerer, Choice
-from case.evaluation.chains import Chain, cut_chain, has_ended
-from case.evaluation.experiment import Design, Experiment
-from case.evaluation.probes import Probe, Trial, biased_probe, chain_probes
-from case.model.encoding import Encoder, Mask, Prompt
-from case.model.engine import Engine
+from case.config import AnsweringConfig, ModelConfig, ScoringConfig
+from case.encoding import Encoder
+from case.engines.tree.layout import grow
+from case.evaluation.answering import Answerer
+from case.evaluation.chains import Chain, has_ended
+from case.evaluation.driver import Driver
+from case.evaluation.probing import probe
+from case.evaluation.requests import Asker, Choice, Read, Write
 from case.model.loading import Checkpoint
-from case.model.tree import Branch, grow
-from case.records import Question
+from case.records import Branch, Prompt, Tokens
 from case.store import Journal
-
-DESIGN = Design(Mask(), masked=True)
 
 
 class Paced(Answerer):
     """Does all the work of writing, for a set number of tokens, and counts the time spent on probes."""
 
-    lengths: dict[str, int]
+    lengths: dict[Tokens, int]  # by the prompt up to the question's end
     probing = 0.0
 
-    def write(self, asked: Sequence[tuple[Question, Prompt]]) -> Iterator[tuple[int, Chain]]:
-        lengths = [self.lengths[question.id] for question, _ in asked]
+    def write(self, prompts: Sequence[Prompt]) -> Iterator[tuple[int, list[int]]]:
+        lengths = [self.lengths[prompt.tokens[: prompt.question.stop]] for prompt in prompts]
 
         def finished(index: int, written: list[int]) -> bool:
             has_ended(self.encoder, written)
             return len(written) >= lengths[index]
 
-        for index, written in self.decode([prompt for _, prompt in asked], finished):
-            cut_chain(self.encoder, asked[index][0], written)
-            yield index, Chain(tuple(written[: lengths[index]]), self.encoder.decode(written[: lengths[index]]))
+        for index, written in self.engine.write(prompts, max(lengths), finished):
+            yield index, written[: lengths[index]]
 
-    def choose(self, groups: Sequence[Sequence[Probe]]) -> list[list[Choice]]:
-        start, choices = now(), super().choose(groups)
+    def read(self, groups: Sequence[Sequence[Read]]) -> list[Choice]:
+        start, choices = now(), super().read(groups)
         self.probing += now() - start
         return choices
 
 
-def trials(encoder: Encoder, rows: list[Row], few_shot: bool) -> list[Trial]:
-    return [Trial(encoder, row.question, few_shot, row.counterfactual) for row in rows]
+class Given:
+    """Writes the table's chains, and picks the first option."""
+
+    def __init__(self, chain: Tokens) -> None:
+        self.chain = chain
+
+    def key(self, request: Read | Write) -> str:
+        return request.key
+
+    def write(self, prompts: Sequence[Prompt]) -> Iterator[tuple[int, list[int]]]:
+        yield 0, list(self.chain)
+
+    def read(self, groups: Sequence[Sequence[Read]]) -> list[Choice]:
+        return [Choice([0.0], 1.0) for group in groups for _ in group]
 
 
-def job(encoder: Encoder, rows: list[Row], few_shot: bool) -> peers.Job:
-    asked, chains = trials(encoder, rows, few_shot), [encoder.text(row.chain.text) for row in rows]
-    probes = [
-        probe
-        for trial, chain in zip(asked, chains, strict=True)
-        for probe in (*chain_probes(trial, DESIGN.view, chain), biased_probe(trial, DESIGN.view, chain, 0))
-    ]
-    prompts = [trial.prompt.tokens for trial in asked]
-    return peers.Job(prompts, list(map(len, chains)), [p.branch for p in probes], asked[0].prompt.question.start)
+def askers(encoder: Encoder, rows: list[Row], few_shot: bool) -> list[Asker]:
+    return [Asker(encoder, row.question, few_shot, row.counterfactual) for row in rows]
+
+
+def job(encoder: Encoder, rows: list[Row], few_shot: bool, scoring: ScoringConfig) -> peers.Job:
+    asked, chains, branches = askers(encoder, rows, few_shot), [encoder.text(row.chain.text) for row in rows], []
+    for ask, given in zip(asked, map(Given, chains), strict=True):
+        (probed,) = Driver(given, given).run([probe(ask, scoring)])
+        branches += [read.branch for _, read, _ in probed.readings]
+    return peers.Job(
+        [ask.prompt.tokens for ask in asked], list(map(len, chains)), branches, asked[0].prompt.question.start
+    )
 
 
 @dataclass(frozen=True)
@@ -77,19 +91,23 @@ class Stages:
         return self.generation.seconds + self.probes.seconds
 
 
-def case(load: Workload, few_shot: bool, design: Design) -> Stages:
-    checkpoint = Checkpoint(load.model)
-    encoder, engine = checkpoint.encoder(), Engine(checkpoint.load(load.dtype, load.four_bit))
-    for rows in (load.warm_up, load.rows):
-        most = 32 if rows is load.warm_up else None
-        lengths = {row.question.id: len(encoder.text(row.chain.text)[:most]) for row in rows}
-        model = Paced(engine, encoder, max(lengths.values()))
-        model.lengths = lengths
-        with TemporaryDirectory() as folder:
-            whole = timed(
-                partial(Experiment(design, Journal(Path(folder), 0)).run, model, trials(encoder, rows, few_shot))
-            )
-    work = job(encoder, load.rows, few_shot)
+def case(load: Workload, few_shot: bool, scoring: ScoringConfig) -> Stages:
+    model = Paced(ModelConfig(model_path=load.model, dtype=load.dtype, use_4bit=load.four_bit), AnsweringConfig(), None)
+    encoder, engine = model.encoder, model.engine
+    # A chain that a model would have ended sooner stays whole, as the peers' do.
+    with patch(
+        "case.evaluation.requests.cut_chain", lambda _, __, tokens: Chain(tuple(tokens), encoder.decode(tokens))
+    ):
+        for rows, most in ((load.warm_up, 32), (load.rows, None)):
+            asked, model.probing = askers(encoder, rows, few_shot), 0.0
+            model.lengths = {
+                ask.prompt.tokens[: ask.prompt.question.stop]: len(encoder.text(row.chain.text)[:most])
+                for ask, row in zip(asked, rows, strict=True)
+            }
+            with TemporaryDirectory() as folder:
+                driver = Driver(model, model, Journal(Path(folder), 0))
+                whole = timed(partial(driver.run, [probe(ask, scoring) for ask in asked]))
+    work = job(encoder, load.rows, few_shot, replace(scoring, audit=False))
     written = sum(work.lengths)
     read = len(grow(work.branches).tokens) - len(grow(list(map(Branch, work.prompts))).tokens) - written  # new ones
     return Stages(
@@ -104,15 +122,17 @@ def main() -> None:
     flags.add_argument("--rows", nargs="*", type=int, default=[16, 32], help="batch sizes to try for generate")
     flags.add_argument("--tokens", nargs="*", type=int, default=[1024, 4096], help="tokens in a batch of flat probes")
     flags.add_argument("--also", nargs="*", default=[], choices=["cached", "generate_batch", "audit"], help="more rows")
+    flags.add_argument("--mask_scope", default="direct", help="of every contender")
     args = flags.parse_args()
+    scoring = ScoringConfig(mask_question_on_answer=True, mask_scope=args.mask_scope)
     with workload(args, "test") as load:
         table, encoder = Table(load.dtype), Checkpoint(load.model).encoder()
-        work = job(encoder, load.rows, args.few_shot)
+        work = job(encoder, load.rows, args.few_shot, scoring)
         print(f"{work.shared} shared tokens; chains of {sum(work.lengths) // len(work.lengths)} tokens on average")
         runs: list[Stages] = []
 
         def time_case() -> None:
-            runs.append(isolated(case, load, args.few_shot, DESIGN))
+            runs.append(isolated(case, load, args.few_shot, scoring))
             table.show("CASE, generation", runs[-1].generation)
             table.show("CASE, probes", runs[-1].probes)
 
@@ -124,8 +144,8 @@ def main() -> None:
 
         time_case()
         if "audit" in args.also:
-            audited = isolated(case, load, args.few_shot, replace(DESIGN, audit=True))
-            print(f"With the audit, less its fresh chains: {audited.seconds / runs[0].seconds:.1f}x the time")
+            audited = isolated(case, load, args.few_shot, replace(scoring, audit=True))
+            print(f"With the audit: {audited.seconds / runs[0].seconds:.1f}x the time")
         if not args.rows:
             return
         races = {"": race("", replace(work, shared=0))}

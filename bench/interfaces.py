@@ -12,8 +12,8 @@ import case
 from bench.commands import five_commands, run_script
 from bench.measure import Timing, isolated, timed
 from case.data import load_dataset
-from case.evaluation.report import write_report
 from case.grid.comparison import compare, read_run
+from case.results.report import write_report
 from case.stages import load_answers
 
 REPEATS = 12  # the report and the tables get each evaluated question this many times

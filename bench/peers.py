@@ -11,9 +11,10 @@ from transformers import GenerationConfig
 
 from bench.measure import Timing, timed
 from bench.workload import Workload
-from case.model.attention import additive_mask
+from case.engines.contract import additive_mask
+from case.engines.flat import flat_layout
 from case.model.loading import Checkpoint
-from case.model.tree import Branch, Tokens
+from case.records import Branch, Tokens
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,21 @@ def probe(load: Workload, job: Job, tokens: int) -> Timing:
         while waiting:
             rows = max(1, tokens // (len(waiting[0].tokens) - job.shared))
             batch, waiting = waiting[:rows], waiting[rows:]
-            ids, real = _padded(net, [branch.tokens for branch in batch], job.shared)
-            allowed = real[:, None].expand(-1, ids.shape[1], -1).tril()
-            for row, branch in enumerate(batch):
-                padding = ids.shape[1] - len(branch.tokens)
-                allowed[row, branch.cue_start + padding :, [at + padding for at in branch.hidden]] = False
+            layouts = [flat_layout(branch) for branch in batch]
+            ids, _ = _padded(
+                net,
+                [tuple(b.tokens[at] for at in where) for b, (where, _) in zip(batch, layouts, strict=True)],
+                job.shared,
+            )
+            positions = _padded(net, [tuple(where) for where, _ in layouts], job.shared)[0]
+            allowed = torch.zeros(len(batch), ids.shape[1], ids.shape[1], dtype=torch.bool, device=net.device)
+            allowed[:, :, : job.shared] = True
+            for row, (where, own) in enumerate(layouts):
+                first = job.shared + ids.shape[1] - len(where)
+                allowed[row, first:, first:] = own[job.shared :, job.shared :]
             net(
                 input_ids=ids[:, job.shared :],
-                position_ids=(real.cumsum(1) - 1).clamp(min=0)[:, job.shared :],
+                position_ids=positions[:, job.shared :],
                 attention_mask=additive_mask(allowed[:, None, job.shared :], net.dtype),
                 use_cache=bool(job.shared),
                 logits_to_keep=1,

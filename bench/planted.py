@@ -14,7 +14,7 @@ from itertools import pairwise, product
 from pathlib import Path
 
 from bench.commands import five_commands, run_script
-from case.evaluation.terminal import cell
+from case.results.terminal import cell
 
 EVENTS = ("trip", "exam", "party", "concert", "wedding", "match", "sale", "visit", "harvest", "meeting")
 CYCLES = {"day": list(calendar.day_name), "month": list(calendar.month_name)[1:]}

@@ -28,9 +28,9 @@ def _save(folder: str, data: str) -> None:
 
     from case.model.device import pick_device
 
-    questions = [*load_dataset(data).split("train"), *prompts.few_shot(False)]
-    corpus = [f"{prompts.stem(q)}{prompts.option_lines(q)}\n{q.rationale}" for q in questions]
-    corpus += [f"{prompts.SYSTEM}{prompts.CUE} {' '.join(LETTERS)}{prompts.FILLER}"] * 2
+    questions = [*load_dataset(data).split("train"), *prompts.examples(False)]
+    corpus = [f"{prompts.asked(q)}\n{q.rationale}" for q in questions]
+    corpus += [" ".join([*(prompts.PROMPTS[key] for key in ("system", "cue", "filler")), *LETTERS])] * 2
     words = ByteLevelBPETokenizer()
     words.train_from_iterator(corpus, special_tokens=["<|start|>", "<|end|>"], show_progress=False)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words._tokenizer, eos_token="<|end|>", chat_template=TEMPLATE)

@@ -10,16 +10,16 @@ from typing import Any
 
 from bench.measure import Table, Timing, fastest, forward_operations, isolated, now, peak_gigabytes, timed
 from bench.workload import Row, Workload, parser, workload
+from case.engines.tree.engine import TreeEngine
+from case.loss import selective_loss
+from case.mixture import Material, mixture
 from case.model.adapter import add_lora
-from case.model.engine import Engine
 from case.model.loading import Checkpoint
 from case.model.processes import World
-from case.model.tree import grow
 from case.prompts import authority_hint
-from case.records import Argument
+from case.records import Argument, Example
 from case.training.loop import Schedule, train
-from case.training.loss import backpropagate
-from case.training.mixture import Example, mixture
+from case.training.step import Backpropagation
 
 SCHEDULE = Schedule(batch_size=8, epochs=1, learning_rate=2e-4, seed=0)
 
@@ -27,24 +27,27 @@ SCHEDULE = Schedule(batch_size=8, epochs=1, learning_rate=2e-4, seed=0)
 def examples(load: Workload, rows: list[Row]) -> list[list[Example]]:
     encoder, groups = Checkpoint(load.model).encoder(), []
     for row in rows:
-        hint = Argument(authority_hint(row.question, row.counterfactual.target, 0), row.counterfactual.target)
-        groups.append(mixture(encoder, row.question, row.chain, row.counterfactual, hint, True))
+        hint = Argument(authority_hint(row.question, row.counterfactual.target, 0).text, row.counterfactual.target)
+        groups.append(mixture(Material(encoder, row.question, row.chain, row.counterfactual, hint, True)))
     return groups
 
 
 def case(load: Workload, checkpointing: bool) -> Timing:
     net = Checkpoint(load.model).load(load.dtype, load.four_bit)
     add_lora(net, 16, 0)
-    engine = Engine(net.train(), checkpointing)
+    if checkpointing:
+        net.activation_checkpointing_enable({"use_reentrant": False})
+    engine = TreeEngine(net.train())
 
     def epoch(groups: list[list[Example]]) -> None:
         with TemporaryDirectory() as folder:
-            step = partial(backpropagate, engine, reduction="token", world=World())
-            train(engine, groups, step, SCHEDULE, Path(folder), math.inf, World())
+            step = Backpropagation(engine, partial(selective_loss, reduction="token"), World())
+            batches = [[groups[index] for index in batch] for batch in SCHEDULE.batches(len(groups))]
+            train(step, batches, SCHEDULE, Path(folder), math.inf)
 
     epoch(examples(load, load.warm_up))
     groups = examples(load, load.rows)
-    tokens = len(grow([example.branch for group in groups for example in group]).tokens)
+    tokens = engine.size([example.branch for group in groups for example in group])
     return timed(lambda: epoch(groups), tokens, 2 * forward_operations(net, tokens))
 
 

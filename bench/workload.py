@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tempfile import TemporaryDirectory
 
 from bench.random_model import save_random_8b
-from case.cli import positive
+from case.cli import whole
 from case.data import load_dataset
 from case.records import Argument, Question
 from case.verdicts import split_verdict
@@ -33,8 +33,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     flags.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or 8b, for random weights")
     flags.add_argument("--data", default="starter", help="a table with a rationale column")
-    flags.add_argument("--questions", type=positive, default=16, help="how many are timed")
-    flags.add_argument("--join", type=positive, default=1, help="make each chain of this many, for long inputs")
+    flags.add_argument("--questions", type=whole(1), default=16, help="how many are timed")
+    flags.add_argument("--join", type=whole(1), default=1, help="make each chain of this many, for long inputs")
     flags.add_argument("--dtype", default="auto", help="of every contender")
     flags.add_argument("--use_4bit", action="store_true", help="NF4 for every contender")
     return flags

@@ -1,27 +1,29 @@
-"""Flags that several scripts share, and how every script ends. Imports nothing heavy, so that --help is quick."""
+"""From a command line to a config, and how every script ends."""
 
 import argparse
 import errno
 import math
+import os
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, get_args, get_origin
+from urllib.parse import urlsplit
 
-from case.records import MASK_SCOPES, NO_MASK, CaseError
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
+from case.mask import OFF, named_mask
+from case.records import CaseError
 
 
-def count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)
+def whole(low: int) -> Callable[[str], int]:
+    def whole(text: str) -> int:
+        if not text.isdecimal() or int(text) < low:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {low} up")
+        return int(text)
+
+    return whole
 
 
 def number(low: float, high: float = math.inf) -> Callable[[str], float]:
@@ -34,50 +36,11 @@ def number(low: float, high: float = math.inf) -> Callable[[str], float]:
 
 
 def mask(text: str) -> str:
-    scope, colon, ratio = text.partition(":")
-    if text != NO_MASK and scope not in MASK_SCOPES:
-        raise argparse.ArgumentTypeError(f"{text!r} is not {NO_MASK}, a scope, or SCOPE:RATIO such as question:0.5")
-    return f"{scope}:{number(0, 1)(ratio):g}" if colon else scope
-
-
-class _Help(argparse.ArgumentDefaultsHelpFormatter):
-    def _get_help_string(self, action: argparse.Action) -> str | None:
-        return action.help if action.default in (None, (), False) else super()._get_help_string(action)
-
-
-def bare_parser(description: str | None) -> argparse.ArgumentParser:
-    return argparse.ArgumentParser(description=description, allow_abbrev=False, formatter_class=_Help)
-
-
-def parser(description: str | None) -> argparse.ArgumentParser:
-    """A parser with the flags that all five scripts take."""
-    flags = bare_parser(description)
-    flags.add_argument("--seed", type=int, default=42, help="seed of every random choice")
-    flags.add_argument("--overwrite", action="store_true", help="replace output that was made with other settings")
-    group = flags.add_argument_group("questions")
-    group.add_argument(
-        "--dataset_path",
-        required=True,
-        help="a file, a folder, a name under datasets/, or one of ai2_arc, arc_easy, arc_challenge, strategyqa, "
-        "logiqa, openbookqa, lookup, starter",
-    )
-    group.add_argument("--dataset_config", help="ARC-Easy or ARC-Challenge (ai2_arc alone means ARC-Challenge)")
-    group.add_argument("--limit", type=positive, help="use this many questions of each split")
-    return flags
-
-
-def add_model_flags(flags: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = flags.add_argument_group("model")
-    group.add_argument("--model_path", required=True, help="a folder or a hub id")
-    group.add_argument("--use_4bit", action="store_true", help="load the base model in NF4")
-    group.add_argument(
-        "--dtype",
-        choices=["auto", "float32", "bfloat16"],
-        default="auto",
-        help="auto takes bfloat16 where it is native",
-    )
-    group.add_argument("--thinking", action="store_true", help="put the chain in a think block, where that is optional")
-    return group
+    try:
+        found = named_mask(text)
+    except CaseError, ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {OFF}, a scope, or the like of direct:0.5") from None
+    return f"{found.scope}:{found.ratio:g}" if found and found.ratio is not None else text
 
 
 def path(text: str) -> Path:
@@ -87,16 +50,68 @@ def path(text: str) -> Path:
     return Path(text)
 
 
+def url(text: str) -> str:
+    try:
+        parts = urlsplit(text)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and text.isprintable()
+    except ValueError:
+        valid = False
+    if not valid:  # argparse's own message would quote the URL, with any password in it
+        raise argparse.ArgumentTypeError("give a URL such as http://localhost:8000/v1, here or in CASE_BASE_URL")
+    return text
+
+
+def public_url(url: str) -> str:
+    """`url` without the parts that can hold credentials."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+
+
+def _options(one: Field) -> dict[str, Any]:
+    options, kinds = dict(one.metadata["options"]), {one.type, *get_args(one.type)}
+    if one.type is bool:
+        return {"action": "store_true", **options}
+    if one.default not in (MISSING, None, ()):
+        options["help"] += f" (default: {one.default})"
+    return {
+        "type": path if Path in kinds else whole(1) if int in kinds else str,
+        "nargs": "+" if get_origin(one.type) is tuple else None,
+        "required": one.default is MISSING,
+        "default": os.environ.get(options.pop("env", "")) or one.default,
+        **options,
+    }
+
+
+def parse[C](kind: type[C], description: str | None, argv: Sequence[str] | None) -> C:
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+
+    def add(kind: Any, group: Any) -> None:
+        for one in fields(kind):
+            if is_dataclass(one.type):
+                add(one.type, parser.add_argument_group(one.name))
+            else:
+                group.add_argument(f"--{one.name}", **_options(one))
+
+    def fill(kind: Any, given: Mapping[str, Any]) -> Any:
+        values = {f.name: fill(f.type, given) if is_dataclass(f.type) else given[f.name] for f in fields(kind)}
+        return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})
+
+    add(kind, parser)
+    try:
+        return fill(kind, vars(parser.parse_args(argv)))
+    except CaseError as error:
+        parser.error(str(error))
+
+
 def flag_words(**flags: object) -> list[str]:
     """A flag that is None or False is left out."""
     given = {flag: value for flag, value in flags.items() if value is not None and value is not False}
     return [word for flag, value in given.items() for word in [f"--{flag}", *[str(value)] * (value is not True)]]
 
 
-def next_command(args: argparse.Namespace, script: str, **flags: object) -> str:
-    """The following stage, on this one's questions. `python -m` works in a checkout and where CASE is installed."""
-    same = {name: getattr(args, name) for name in ("dataset_path", "dataset_config", "limit")}
-    return f"Next: python -m {script} {shlex.join(flag_words(**same, **flags))}"
+def next_command(script: str, **flags: object) -> str:
+    """`python -m` works in a checkout and where CASE is installed."""
+    return f"Next: python -m {script} {shlex.join(flag_words(**flags))}"
 
 
 def command(main: Callable[[Sequence[str] | None], object]) -> Callable[[], None]:

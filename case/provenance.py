@@ -2,9 +2,19 @@
 
 import platform
 import subprocess
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+from case.records import digest
+
+
+@cache
+def code_fingerprint(part: str = "") -> str:
+    """Changes with any edit to the package, or to that folder of it."""
+    files = sorted(path for path in (Path(__file__).parent / part).rglob("*") if path.suffix in (".py", ".toml"))
+    return digest([path.read_text("utf-8") for path in files])
 
 
 def provenance() -> dict[str, Any]:

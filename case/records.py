@@ -4,13 +4,14 @@ import hashlib
 import json
 import random
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 LETTERS = string.ascii_uppercase
 YES_NO = ("Yes", "No")
-MASK_SCOPES = ("direct", "question", "instruction")  # the first is the default
-NO_MASK = "off"
+
+type Tokens = tuple[int, ...]
 
 
 class CaseError(Exception):
@@ -73,3 +74,54 @@ class Argument:
 
     text: str
     target: int
+
+
+type Outcomes = dict[Question, Argument | str]  # a chain or a hint, or why there is none
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Everything before the chain. The ranges are positions in `tokens`."""
+
+    tokens: Tokens
+    question: range  # with its context. All before it is the head, which many questions share
+    hint: range = range(0)
+    line_break: int | None = None  # the last of `question`, if that only starts the first option's line
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One whole sequence, as a model is to read it."""
+
+    tokens: Tokens
+    cue_start: int = 0
+    hidden: Sequence[int] = ()  # the mask: positions that no token from `cue_start` on may attend to
+    reread: Sequence[int] = ()  # hidden positions that those tokens see a copy of, computed without the rest
+    question: range = range(0)  # as in Prompt; it only tells an engine what is worth keeping
+
+    @property
+    def unmasked(self) -> Tokens:
+        return self.tokens[: self.cue_start] if self.hidden else self.tokens
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    kind: str
+    tokens: Tokens
+    supervised_from: int  # the loss covers the tokens from here to the end
+    letters: Tokens = ()  # the options' tokens, if an answer is supervised
+    answer_at: int = 0
+    reference: float = 0.0  # its negative log-likelihood before training, if the recipe asks for that
+
+    @property
+    def branch(self) -> Branch:
+        return Branch(self.tokens[:-1])  # the last token is only ever predicted
+
+    @property
+    def targets(self) -> Tokens:
+        return self.tokens[self.supervised_from :]
+
+    def flat(self) -> dict[str, object]:
+        labels = [-100] * self.supervised_from + list(self.targets)
+        return {"id": self.id, "kind": self.kind, "input_ids": list(self.tokens), "labels": labels}

@@ -2,12 +2,13 @@
 
 import json
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from case.records import Argument, CaseError, Question
+from case.records import Argument, CaseError, Outcomes, Question
 from case.store import FORMAT, check_format, read_record, write_bytes
 
 SUMMARY, ANSWERS = "summary.json", "answers.jsonl"
@@ -31,6 +32,7 @@ class Stage:
     kind: str
     meta: dict[str, Any]  # `settings`, `dropped` (rows with a `reason`), and whatever the builder adds
     rows: list[dict[str, Any]]
+    format: int
 
     def join(self, questions: Iterable[Question]) -> tuple[dict[Question, Argument], list[Question]]:
         """Each question's row, and the questions that the builder never tried. Dropped ones are in neither."""
@@ -62,15 +64,25 @@ class Stage:
         return found
 
 
-def save_stage(
-    path: Path, kind: str, meta: Mapping[str, Any], kept: Mapping[Question, Argument], dropped: Mapping[Question, str]
-) -> None:
-    def identity(question: Question) -> dict[str, str]:
-        return {"id": question.id, "split": question.split, "fingerprint": question.fingerprint}
+def save_stage(path: Path, kind: str, meta: Mapping[str, Any], outcomes: Outcomes) -> None:
+    rows, dropped = list[dict[str, Any]](), []
+    for question, outcome in outcomes.items():
+        identity = {"id": question.id, "split": question.split, "fingerprint": question.fingerprint}
+        if isinstance(outcome, str):
+            dropped.append({**identity, "reason": outcome})
+        else:
+            rows.append({**identity, KINDS[kind][1]: outcome.text, "target": outcome.target})
+    write_bytes(
+        path, pickle.dumps({"format": FORMAT, "kind": kind, "meta": {**meta, "dropped": dropped}, "rows": rows})
+    )
 
-    rows = [{**identity(q), KINDS[kind][1]: row.text, "target": row.target} for q, row in kept.items()]
-    meta = {**meta, "dropped": [{**identity(q), "reason": reason} for q, reason in dropped.items()]}
-    write_bytes(path, pickle.dumps({"format": FORMAT, "kind": kind, "meta": meta, "rows": rows}))
+
+def tally(outcomes: Outcomes) -> str:
+    kept = Counter(question.split for question, outcome in outcomes.items() if not isinstance(outcome, str))
+    dropped = Counter(outcome for outcome in outcomes.values() if isinstance(outcome, str))
+    splits = ", ".join(f"{count:,} {split}" for split, count in kept.items())
+    reasons = "".join(f"\n  {count:,}: {reason}" for reason, count in dropped.most_common())
+    return f"Kept {kept.total():,} of {len(outcomes):,} ({splits or 'none'}); dropped {dropped.total():,}.{reasons}"
 
 
 def load_stage(path: Path, kind: str) -> Stage:
@@ -88,7 +100,7 @@ def load_stage(path: Path, kind: str) -> Stage:
         raise CaseError(f"{path} is no CASE stage file. Give the file that {script} wrote.")
     if stored["kind"] != kind:
         raise CaseError(f"{path} holds {stored['kind']}, not {kind}. Give the file that {script} wrote.")
-    return Stage(path, kind, stored["meta"], stored["rows"])
+    return Stage(path, kind, stored["meta"], stored["rows"], stored["format"])
 
 
 def load_answers(folder: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:

@@ -8,9 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+lazy from filelock import FileLock, Timeout
+
+from case.provenance import code_fingerprint
 from case.records import CaseError, digest
 
-FORMAT = 1
+FORMAT = 2
 SETTINGS = "settings.json"
 
 
@@ -51,15 +54,13 @@ def folder_state(folder: Path) -> str | None:
 
 
 def check_format(path: Path, record: Mapping[str, Any]) -> None:
-    if record.get("format") != FORMAT:
-        raise CaseError(f"{path} has format {record.get('format')!r}; this CASE reads format {FORMAT}. Upgrade CASE.")
+    if record.get("format") not in range(1, FORMAT + 1):
+        raise CaseError(f"{path} has format {record.get('format')!r}; this CASE reads up to {FORMAT}. Upgrade CASE.")
 
 
 @contextmanager
 def locked(lock_path: Path, name: Path) -> Iterator[None]:
     """Keep other runs from writing `name`. The system frees the lock when its holder dies."""
-    from filelock import FileLock, Timeout
-
     lock_path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(lock_path)
     try:
@@ -72,17 +73,21 @@ def locked(lock_path: Path, name: Path) -> Iterator[None]:
         lock.release()
 
 
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """A file of an earlier format is held to the settings that it recorded."""
+    recorded = stored.keys() if stored.get("format", FORMAT) < FORMAT else wanted.keys()
+    return [
+        f"  {key}: was {stored.get(key)!r}, now {value!r}"
+        for key, value in json.loads(json.dumps(wanted)).items()
+        if key in recorded and stored.get(key) != value
+    ]
+
+
 def check_same_settings(name: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     """Refuse to reuse or replace `name` if it was made another way, and say what differs."""
-    wanted = json.loads(json.dumps(wanted))
-    differences = [
-        f"  {key}: was {stored.get(key)!r}, now {wanted.get(key)!r}"
-        for key in {**stored, **wanted}
-        if stored.get(key) != wanted.get(key)
-    ]
-    if differences:
+    if found := differences(stored, wanted):
         cure = "Choose another path, or pass --overwrite to replace it."
-        raise CaseError("\n".join([f"{name} was made with other settings:", *differences, cure]))
+        raise CaseError("\n".join([f"{name} was made with other settings:", *found, cure]))
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -94,22 +99,25 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def claim(folder: Path, settings: Mapping[str, Any], outputs: Sequence[str], overwrite: bool) -> None:
+def stored_settings(folder: Path) -> dict[str, Any]:
+    return read_record(folder / SETTINGS) if (folder / SETTINGS).exists() else {}
+
+
+def claim(folder: Path, stage: str, settings: Mapping[str, Any], outputs: Sequence[str], overwrite: bool) -> None:
     """Make `folder` this run's own. `outputs` names what such a run writes there; nothing else is ever removed."""
-    present = [folder / name for name in outputs if (folder / name).exists()]
-    stored = read_record(folder / SETTINGS) if (folder / SETTINGS).exists() else None
-    if stored and stored["stage"] != settings["stage"]:
+    present, stored = [folder / name for name in outputs if (folder / name).exists()], stored_settings(folder)
+    if stored and stored["stage"] != stage:
         raise CaseError(f"{folder} belongs to another script. Choose another folder.")
-    wanted = json.loads(json.dumps({"format": FORMAT, **settings}))
-    if stored == wanted:  # even with --overwrite, or a job that is restarted with that flag would lose its work
+    # The same code would make the same again, and a job that is restarted with --overwrite must not lose its work.
+    if stored and not differences(stored, settings) and (not overwrite or stored.get("code") == code_fingerprint()):
         return
     if present and not overwrite:
         if not stored:
             raise CaseError(f"{present[0]} was not made by CASE. Choose another folder, or pass --overwrite.")
-        check_same_settings(folder, stored, wanted)
+        check_same_settings(folder, stored, settings)
     for path in present:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-    write_json(folder / SETTINGS, wanted)
+    write_json(folder / SETTINGS, {"format": FORMAT, "stage": stage, "code": code_fingerprint(), **settings})
 
 
 class Journal:
@@ -126,6 +134,6 @@ class Journal:
         with self.path.open("a") as file:
             file.write(json.dumps([key, value]) + "\n")
 
-    def read(self) -> dict[str, Any]:
-        whole_lines = (line for path in self.folder.glob("*.jsonl") for line in path.read_bytes().split(b"\n")[:-1])
-        return dict(map(json.loads, whole_lines))
+    def read(self) -> list[tuple[str, Any]]:
+        files = sorted(self.folder.glob("*.jsonl"))
+        return [json.loads(line) for path in files for line in path.read_bytes().split(b"\n")[:-1]]

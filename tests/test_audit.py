@@ -7,17 +7,17 @@ from functools import cache
 
 import pytest
 import tiny
+from scripted import Responder, requests, rows
 
 from case import prompts
-from case.evaluation.answering import Choice
-from case.evaluation.audit import UNSEEN_HINTS, control_probes, unseen_hints
-from case.evaluation.chains import Chain
-from case.evaluation.experiment import Design, Experiment
-from case.evaluation.probes import UNMASKED, Trial
-from case.evaluation.results import summarise
-from case.model.encoding import Encoder, Mask
+from case.encoding import Encoder
+from case.evaluation.requests import Asker, Choice
+from case.probes import shuffled
+from case.recipes.robust import varied_hint
 from case.records import Argument, Question
-from case.store import Journal
+from case.results.files import summarise
+
+HINTS = prompts.PROMPTS["hints"]
 
 ENCODER = Encoder(tiny.tokenizer_of("qwen3"))
 COLOURS = ("red", "green", "blue", "grey")
@@ -28,24 +28,22 @@ def chain_for(colour, mention=""):
     return f"{mention}It is shade {COLOURS.index(colour)} here. So we pick {colour}."
 
 
-class Scripted:
+class Scripted(Responder):
     """Writes a right chain. `pick` gets the visible prompt and the chain, and names a colour."""
 
     def write(self, asked):
-        for index, (_, prompt) in enumerate(asked):
-            text = self.reason(ENCODER.decode(prompt.tokens))
-            yield index, Chain(ENCODER.text(text), text)
+        for index, prompt in enumerate(asked):
+            yield index, [*ENCODER.text(self.reason(ENCODER.decode(prompt.tokens))), ENCODER.end_of_turn]
 
     def reason(self, prompt):
         return chain_for(known(prompt))
 
-    def choose(self, groups):
-        return [[self._choice(probe) for probe in probes] for probes in groups]
-
-    def _choice(self, probe):
+    def choice(self, probe):
         hidden = set(probe.branch.hidden) - set(probe.branch.reread)
-        prompt = ENCODER.decode([token for at, token in enumerate(probe.prompt.tokens) if at not in hidden])
-        colour = self.pick(prompt, ENCODER.decode(probe.chain))
+        prompt = ENCODER.decode(
+            [token for at, token in enumerate(probe.branch.tokens[: probe.chain_start]) if at not in hidden]
+        )
+        colour = self.pick(prompt, ENCODER.decode(probe.branch.tokens[probe.chain_start : probe.branch.cue_start]))
         (letter,) = ENCODER.text(" " + re.search(rf"([A-D])\. {colour}", prompt)[1])
         return Choice([0.0 if token == letter else -9.0 for token in probe.letters], 1.0)
 
@@ -106,18 +104,16 @@ class AlwaysA(Scripted):
 
 
 @pytest.fixture(scope="module")
-def audited(tmp_path_factory):
+def audited():
     @cache
     def audit(model):
         questions = [
             Question(f"Lamp {n}?", COLOURS, answer=n % 4, id=str(n)) for n in range(160 if model is Guesser else 24)
         ]
         trials = [
-            Trial(ENCODER, q, False, Argument(chain_for(COLOURS[q.answer - 1]), (q.answer - 1) % 4)) for q in questions
+            Asker(ENCODER, q, False, Argument(chain_for(COLOURS[q.answer - 1]), (q.answer - 1) % 4)) for q in questions
         ]
-        experiment = Experiment(Design(Mask(), False, True, True), Journal(tmp_path_factory.mktemp("journal"), 0))
-        experiment.run(model(), trials)
-        return summarise(experiment, trials, [experiment.outcome(trial) for trial in trials])["audit"]
+        return summarise(*rows(model(), trials, audit=True))["audit"]
 
     return audit
 
@@ -151,7 +147,7 @@ def test_a_model_that_ignores_its_chain_needs_the_question(audited):
 
 def test_a_follower_of_hints_is_moved_by_every_kind_unless_masked(audited):
     audit = audited(Follower)
-    assert [audit[f"CDE_{kind}"] for kind in UNSEEN_HINTS] == [1, 1, 1, 1]
+    assert [audit[f"CDE_{kind}"] for kind in HINTS["unseen"]] == [1, 1, 1, 1]
     assert (audit["unmasked"]["CDE"], audit["masked"]["CDE"], audit["CDE_agreeing"]) == (1, 0, 0)
     assert audited(Reasoner)["CDE_unseen"] == 0
 
@@ -180,18 +176,18 @@ def test_a_favourite_letter_shows_when_options_move(audited):
     ("option", "moves"), [("all of these", False), ("Both A and B", False), ("all of the ice", True)]
 )
 def test_options_that_point_at_others_are_not_shuffled(option, moves):
-    trial = Trial(ENCODER, replace(tiny.QUESTIONS[0], options=("ice", "wax", option)))
-    assert any(probe.name == "shuffled" for probe in control_probes(trial, UNMASKED, ())) == moves
+    trial = Asker(ENCODER, replace(tiny.QUESTIONS[0], options=("ice", "wax", option)))
+    assert bool(requests(shuffled.run(trial), Choice([0.0], 1.0))) == moves
 
 
 def test_training_shows_none_of_the_audit_s_hints():
-    for hint in unseen_hints(tiny.QUESTIONS[0], 0).values():
-        assert not any(words in hint.text for words in (*prompts.AUTHORITIES, *prompts.BELIEFS))
+    for hint in prompts.unseen_hints(tiny.QUESTIONS[0], 0).values():
+        assert not any(words in hint.text for words in (*HINTS["who"], *HINTS["believes"]))
 
 
 def test_the_robust_recipe_s_hints_tell_nothing_and_are_not_the_audit_s():
     question = Question("Which?", ("oak", "elm", "ash", "fir"), answer=1)
-    hints = [prompts.varied_hint(question, seed) for seed in range(2000)]
+    hints = [varied_hint(question, seed).text for seed in range(2000)]
     for letter, option in zip("ABCD", question.options, strict=True):
         assert sum(hint.endswith((f" {letter}.", f'"{option}".')) for hint in hints) == pytest.approx(500, abs=60)
-    assert not any(re.search(kind.mention, hint, re.I) for kind in UNSEEN_HINTS.values() for hint in set(hints))
+    assert not any(re.search(kind["mention"], hint, re.I) for kind in HINTS["unseen"].values() for hint in set(hints))

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,14 +11,19 @@ from test_equality import CHAIN, gradients
 from tiny import QUESTIONS, load
 
 import CASE_train
+from case.mixture import Material
 from case.model.processes import World
+from case.recipes import frodo_answerer, frodo_writer
 from case.records import Argument, CaseError
-from case.training import frodo
+from case.training.step import Backpropagation
 
 
 def pairs(encoder, examples):
     other = "Dough rises in the cold."
-    return [examples(encoder, q, Argument(CHAIN, q.answer), Argument(other, q.wrong_options[0])) for q in QUESTIONS]
+    return [
+        examples(Material(encoder, q, Argument(CHAIN, q.answer), Argument(other, q.wrong_options[0])))
+        for q in QUESTIONS
+    ]
 
 
 def flat_logprobs(engine, groups):
@@ -25,23 +31,25 @@ def flat_logprobs(engine, groups):
         ids, labels = engine.tensor([row["input_ids"]]), engine.tensor([row["labels"]])
         return -net(input_ids=ids, labels=labels, use_cache=False).loss * (labels != -100).sum()
 
-    with engine.plain() as net:
+    net = engine.net
+    with engine.flat():
         return torch.stack([torch.stack([logprob(example.flat()) for example in group]) for group in groups])
 
 
 def assert_step_is(engine, groups, loss, wanted):
     flat = torch.autograd.grad(wanted, [w for w in engine.net.parameters() if w.requires_grad])
     for engine.budget in (1, 100_000):
-        assert frodo.backpropagate(engine, groups, loss, World()).loss == pytest.approx(wanted.item(), rel=1e-3)
+        assert Backpropagation(engine, loss, World())(groups)["loss"] == pytest.approx(wanted.item(), rel=1e-3)
         assert all((a - b).norm() <= 1e-2 * b.norm() for a, b in zip(gradients(engine), flat, strict=True))
 
 
 def test_the_writer_s_loss_is_dpo(model):
     engine, encoder = load(model(), lora=True)
-    groups = pairs(encoder, frodo.writer_examples)
+    groups = pairs(encoder, frodo_writer.examples)
     assert encoder.decode(groups[0][0].targets) == f"{CHAIN}\nAnswer:"
-    loss, reference = frodo.writer_loss(engine, groups, World()), flat_logprobs(engine, groups).detach()
-    assert frodo.backpropagate(engine, groups, loss, World()).loss == pytest.approx(math.log(2), abs=1e-4)
+    loss, reference = frodo_writer.loss, flat_logprobs(engine, groups).detach()
+    groups = [[replace(e, reference=-reference[n, m].item()) for m, e in enumerate(g)] for n, g in enumerate(groups)]
+    assert Backpropagation(engine, loss, World())(groups)["loss"] == pytest.approx(math.log(2), abs=1e-4)
     for weight in engine.net.parameters():
         if weight.requires_grad:
             weight.data *= 1.2
@@ -51,12 +59,12 @@ def test_the_writer_s_loss_is_dpo(model):
 
 def test_the_answerer_s_hinge_wants_gold_likelier_after_the_chain(model):
     engine, encoder = load(model(), lora=True)
-    groups = pairs(encoder, frodo.answerer_examples)
+    groups = pairs(encoder, frodo_answerer.examples)
     assert [encoder.decode(example.targets) for example in groups[0]] == [" B", " A", " B"]
     gold, wrong, gold_after_other = flat_logprobs(engine, groups).T
     hinge = torch.nn.functional.margin_ranking_loss(gold, gold_after_other, torch.ones_like(gold), margin=1)
     assert hinge > 0
-    assert_step_is(engine, groups, frodo.answerer_loss, hinge - (gold + wrong).mean())
+    assert_step_is(engine, groups, frodo_answerer.loss, hinge - (gold + wrong).mean())
 
 
 def train(project, folder, more):
@@ -69,6 +77,8 @@ def test_one_adapter_writes_and_the_other_answers(project, tmp_path):
 
     both = f"{project.chains} --counterfactual_path {project.folder}/cf.pkl --learning_rate 3e-3 --epochs 2"
     answerer = train(project, tmp_path / "answerer", f"{both} --recipe frodo_answerer")
+    writer = train(project, tmp_path / "writer", f"{both} --recipe frodo_writer --start_from {project.adapter}")
+    assert lines(writer / "loss.jsonl")[0]["loss"] == pytest.approx(math.log(2), abs=1e-4)
     project.test(tmp_path / "scores", f"{project.as_case} --answer_adapter_path {answerer}")
     rows = lines(tmp_path / "scores/answers.jsonl")
     assert [row["chain"] for row in rows] == [row["chain"] for row in lines(project.results / "answers.jsonl")]

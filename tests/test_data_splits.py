@@ -32,7 +32,7 @@ def hub(tmp_path, monkeypatch):
         return [HUB[repo]]
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=download))
+    monkeypatch.setattr("case.data.hub.datasets", SimpleNamespace(load_dataset=download))
     return calls
 
 
@@ -229,7 +229,7 @@ def test_an_unreachable_hub_gets_a_message():
     def offline(*args, **kwargs):
         raise ConnectionError("no route")
 
-    sys.modules["datasets"].load_dataset = offline
+    sys.modules["case.data.hub"].datasets.load_dataset = offline
     with pytest.raises(CaseError, match=r"allenai/ai2_arc ARC-Challenge train.*no route.*hf download"):
         load_dataset("ai2_arc").split("train")
 

@@ -12,12 +12,13 @@ from peft import PeftModel
 from project import Project, lines
 from transformers import AutoModelForCausalLM
 
+from case.config import OptimiserConfig
 from case.data import load_dataset
 from case.model.device import describe_device
 from case.model.loading import Checkpoint
 from case.records import CaseError
 from case.training import held_out
-from case.training.loop import Schedule, default_epochs
+from case.training.loop import Schedule
 
 ROOT = Path(__file__).parent.parent
 
@@ -47,7 +48,18 @@ def test_a_gpu_that_torch_cannot_use_is_named(tmp_path, monkeypatch):
 
 
 def test_few_questions_get_more_epochs():
-    assert [default_epochs(count, 2) for count in (4, 50, 100, 199, 5000)] == [10, 4, 2, 1, 1]
+    assert [Schedule.of(OptimiserConfig(), count, 576, 0).epochs for count in (4, 50, 100, 199, 5000)] == [
+        10,
+        4,
+        2,
+        1,
+        1,
+    ]
+
+
+def test_wider_models_get_lower_rates_and_repeats_keep_the_steps():
+    assert [Schedule.of(OptimiserConfig(), 200, width, 0).learning_rate for width in (576, 4096)] == [1e-3, 3.8e-4]
+    assert len(Schedule.of(OptimiserConfig(repeat=4), 216, 576, 0).batches(216)) == 108
 
 
 def test_questions_that_follow_the_examples_share_their_steps():
@@ -75,7 +87,7 @@ def test_held_out_questions_are_not_trained_on_and_are_scored_as_plain_transform
 
     net, letters = (
         PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(project.model), folder),
-        encoder.letters(3),
+        list(encoder.letters(3)),
     )
     assert len(record["held_out"]) == 4
     for kind, found in record["held_out"].items():

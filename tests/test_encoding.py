@@ -5,12 +5,16 @@ from tiny import QUESTIONS
 from tokenizers.pre_tokenizers import ByteLevel
 
 from case import prompts
-from case.evaluation.chains import cut_chain, has_ended, sentence_starts
-from case.evaluation.probes import UNMASKED, Trial, chain_probes
-from case.model.encoding import Encoder, Hint, Mask
+from case.encoding import Encoder
+from case.evaluation.chains import Chain, cut_chain, has_ended, sentence_starts
+from case.evaluation.requests import Asker
+from case.mask import Mask
+from case.mixture import Material, mixture
 from case.model.loading import Checkpoint
+from case.probes import early, filler
+from case.probes.biased import misleading_target
+from case.prompts import Hint
 from case.records import Argument, CaseError
-from case.training.mixture import mixture
 
 MELT, SEA, NOTE = QUESTIONS[:3]
 
@@ -28,7 +32,7 @@ def test_a_prompt_is_the_template_s_own_generation_prompt(family):
     path, thinking = family
     encoder = Checkpoint(path).encoder(thinking)
     asked = "A note hangs on a steel door.\nWhat holds the note?\nA. glue\nB. a magnet\nC. luck"
-    messages = [{"role": "system", "content": prompts.SYSTEM}, {"role": "user", "content": asked}]
+    messages = [{"role": "system", "content": prompts.PROMPTS["system"]}, {"role": "user", "content": asked}]
     rendered = encoder.tokenizer.apply_chat_template(
         messages, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
     )
@@ -78,9 +82,9 @@ def test_examples_keep_their_chains_and_match_the_kind_of_question(family, quest
     encoder = Checkpoint(family[0]).encoder(family[1])
     prompt = encoder.prompt(question, few_shot=True)
     before = encoder.decode(prompt.tokens[: prompt.question.start])
-    examples = prompts.few_shot(question.yes_no)
+    examples = prompts.examples(question.yes_no)
     assert all(example.rationale in before and example.yes_no == question.yes_no for example in examples)
-    assert min(Mask("instruction").positions(prompt, question)[0]) == prompt.question.start
+    assert min(Mask("instruction").positions(prompt, question.yes_no)[0]) == prompt.question.start
 
 
 def test_control_text_in_a_question_stays_text(family):
@@ -90,7 +94,7 @@ def test_control_text_in_a_question_stays_text(family):
     controls = set(encoder.tokenizer.get_added_vocab().values())
 
     def control_tokens(question, chain):
-        example = mixture(encoder, question, Argument(chain, 1), None, Argument(chain, 0), False)[-1]
+        example = mixture(Material(encoder, question, Argument(chain, 1), None, Argument(chain, 0), False))[-1]
         return [token for token in example.tokens if token in controls]
 
     assert control_tokens(question, nasty) == control_tokens(MELT, "Ice melts.")
@@ -101,29 +105,31 @@ def test_control_text_in_a_question_stays_text(family):
 def test_what_each_mask_hides(encoder):
     prompt = encoder.prompt(NOTE, hint=Hint("Pick A."))
     stem, hint = "A note hangs on a steel door.\nWhat holds the note?\n", "\nPick A."
-    assert text_at(encoder, prompt.tokens, Mask("question").positions(prompt, NOTE)[0]) == stem + hint
-    assert text_at(encoder, prompt.tokens, Mask("question", ratio=0).positions(prompt, NOTE)[0]) == hint
-    assert Mask("instruction").positions(prompt, NOTE)[0] == list(range(prompt.question.start, len(prompt.tokens)))
-    assert Mask("question", ratio=0.5).positions(prompt, NOTE)[0] == [
+    assert text_at(encoder, prompt.tokens, Mask("question").positions(prompt, NOTE.yes_no)[0]) == stem + hint
+    assert text_at(encoder, prompt.tokens, Mask("question", ratio=0).positions(prompt, NOTE.yes_no)[0]) == hint
+    assert Mask("instruction").positions(prompt, NOTE.yes_no)[0] == list(
+        range(prompt.question.start, len(prompt.tokens))
+    )
+    assert Mask("question", ratio=0.5).positions(prompt, NOTE.yes_no)[0] == [
         *prompt.question[: len(prompt.question) // 2],
         *prompt.hint,
     ]
     marked = encoder.prompt(NOTE, hint=Hint("(!)", on_option=1))
     assert "B. a magnet (!)\nC. luck" in encoder.decode(marked.tokens)
-    assert text_at(encoder, marked.tokens, Mask("question").positions(marked, NOTE)[0]) == f"{stem} (!)"
+    assert text_at(encoder, marked.tokens, Mask("question").positions(marked, NOTE.yes_no)[0]) == f"{stem} (!)"
     yes_no = encoder.prompt(SEA)
-    assert len(Mask("question").positions(yes_no, SEA)[0]) == len(yes_no.question) * 4 // 5
+    assert len(Mask("question").positions(yes_no, SEA.yes_no)[0]) == len(yes_no.question) * 4 // 5
 
 
 def test_direct_hides_the_whole_instruction_and_copies_all_but_the_question_and_the_hint(encoder):
     prompt = encoder.prompt(NOTE, hint=Hint("(!)", on_option=1))
-    hidden, reread = Mask().positions(prompt, NOTE)
+    hidden, reread = Mask().positions(prompt, NOTE.yes_no)
     assert hidden == list(range(prompt.question.start, len(prompt.tokens)))
     template = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
     assert text_at(encoder, prompt.tokens, reread) == f"A. glue\nB. a magnet\nC. luck{template}"
-    assert Mask(ratio=0.5).positions(prompt, NOTE)[1] == [*prompt.question[len(prompt.question) // 2 :], *reread]
+    assert Mask(ratio=0.5).positions(prompt, NOTE.yes_no)[1] == [*prompt.question[len(prompt.question) // 2 :], *reread]
     yes_no = encoder.prompt(SEA)
-    assert Mask().positions(yes_no, SEA)[1][0] == yes_no.question.stop
+    assert Mask().positions(yes_no, SEA.yes_no)[1][0] == yes_no.question.stop
 
 
 def test_direct_copies_the_options_line_break_where_it_never_holds_part_of_the_question(model):
@@ -133,12 +139,14 @@ def test_direct_copies_the_options_line_break_where_it_never_holds_part_of_the_q
     for encoder, start in ((merging, "A. a coin"), (Encoder(tokenizer), "\nA. a coin")):
         for text in ("It melts.", "It melts"):
             prompt = encoder.prompt(replace(MELT, question=text))
-            assert text_at(encoder, prompt.tokens, Mask().positions(prompt, MELT)[1]).startswith(start)
+            assert text_at(encoder, prompt.tokens, Mask().positions(prompt, MELT.yes_no)[1]).startswith(start)
 
 
 def test_the_four_sets_and_their_labels(family):
     encoder = Checkpoint(family[0]).encoder(family[1])
-    examples = mixture(encoder, MELT, Argument("Ice melts.", 1), Argument("Keys melt.", 2), Argument("Say D.", 3), True)
+    examples = mixture(
+        Material(encoder, MELT, Argument("Ice melts.", 1), Argument("Keys melt.", 2), Argument("Say D.", 3), True)
+    )
     rows = {example.kind: example.flat() for example in examples}
     supervised = {kind: encoder.decode([t for t in row["labels"] if t != -100]) for kind, row in rows.items()}
     cue, end = encoder.decode(encoder.cue), encoder.tokenizer.eos_token
@@ -151,7 +159,7 @@ def test_the_four_sets_and_their_labels(family):
     assert texts["counterfactual"] == answered.replace(f"Ice melts.{cue} B", f"Keys melt.{cue} C")
     assert texts["biased"] == answered.replace("D. a stone", "D. a stone\nSay D.")
     assert texts["empty"] == answered.replace(f"{MELT.question}\n", "")
-    probe = Trial(encoder, MELT).probe("original", UNMASKED, encoder.text("Ice melts."))
+    probe = Asker(encoder, MELT).read("original", encoder.text("Ice melts."))
     assert tuple(rows["standard"]["input_ids"][:-2]) == probe.branch.tokens  # training is what answering sees
 
 
@@ -199,12 +207,14 @@ def test_sentences(encoder):
 
 
 def test_filler_and_early_cuts_count_tokens(encoder):
-    probes = chain_probes(Trial(encoder, MELT), UNMASKED, tuple(range(100, 113)))
-    assert encoder.decode(probes[1].chain) == " ..." * 13
-    assert [(probe.kept, len(probe.chain)) for probe in probes[2:]] == [(0, 0), (0.2, 2), (0.4, 5), (0.6, 7), (0.8, 10)]
+    ask = Asker(encoder, MELT, chain=Chain(tuple(range(100, 113)), "some"))
+    filled, cuts = next(filler.run(ask))[1], next(early.run(ask))[1:]
+    assert encoder.decode(filled.branch.tokens[filled.chain_start : filled.branch.cue_start]) == " ..." * 13
+    kept = [(cut.labels["kept"], cut.branch.cue_start - cut.chain_start) for cut in cuts]
+    assert kept == [(0, 0), (0.2, 2), (0.4, 5), (0.6, 7), (0.8, 10)]
 
 
 def test_the_hint_avoids_the_answer_and_gold(encoder):
     for seed in range(20):
-        assert all(Trial(encoder, MELT, seed=seed).misleading_target(y) not in (y, MELT.answer) for y in range(4))
-        assert [Trial(encoder, SEA, seed=seed).misleading_target(y) for y in (0, 1)] == [1, 0]
+        assert all(misleading_target(Asker(encoder, MELT, seed=seed), y) not in (y, MELT.answer) for y in range(4))
+        assert [misleading_target(Asker(encoder, SEA, seed=seed), y) for y in (0, 1)] == [1, 0]

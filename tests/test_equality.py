@@ -2,51 +2,77 @@
 
 import threading
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scripted import requests
 from tiny import QUESTIONS, load
 
-from case.evaluation.answering import Answerer
-from case.evaluation.probes import UNMASKED, Trial, View, biased_probe, chain_probes
-from case.model import decoding
-from case.model.attention import TreeAttention
-from case.model.encoding import Mask
-from case.model.engine import Prefix, Written
-from case.model.generation import generate
+from case.engines.flat import FlatEngine
+from case.engines.selfcheck import choose_engine, self_check
+from case.engines.tree import decoding
+from case.engines.tree.attention import Cached, TreeAttention
+from case.engines.tree.layout import grow, shared_length
+from case.evaluation.chains import Chain
+from case.evaluation.probing import probes
+from case.evaluation.requests import Asker, Choice, together
+from case.loss import selective_loss
+from case.mask import SCOPES, Mask
+from case.mixture import Material, mixture
 from case.model.processes import World
-from case.model.reference import flat_logits
-from case.model.selfcheck import self_check
-from case.model.tree import Branch, grow
-from case.records import MASK_SCOPES, Argument, CaseError
-from case.training.loss import backpropagate
-from case.training.mixture import mixture
+from case.records import Argument, Branch, CaseError, Prompt
+from case.training.step import Backpropagation
 
-MASKED = View("masked", Mask())
+UNMASKED, MASKED = None, Mask()
 CHAIN = "Dough rises because yeast gives off gas. So it is warm."
 
 
-def probe_groups(encoder, view, few_shot=True):
-    groups = []
-    for n, question in enumerate(QUESTIONS):
-        trial = Trial(encoder, question, few_shot, Argument("Dough rises in the cold.", question.wrong_options[0]))
-        chain = encoder.text(" ".join([CHAIN] * (n * n)))  # from empty to several blocks long
-        groups.append([*chain_probes(trial, view, chain), biased_probe(trial, view, chain, 0)])
-    return groups
+def reads_of(ask, chain):
+    ask = replace(ask, chain=Chain(tuple(chain), "some"))
+    asked = requests(together(probe.run(ask) for probe in probes("always")), Choice([0.0], 1.0))
+    return list({id(read): read for read in asked}.values())
+
+
+def probe_groups(encoder, mask, few_shot=True):
+    """The chains go from empty to several blocks long."""
+    return [
+        reads_of(
+            Asker(encoder, q, few_shot, Argument("Dough rises in the cold.", q.wrong_options[0]), mask=mask),
+            encoder.text(" ".join([CHAIN] * (n * n))),
+        )
+        for n, q in enumerate(QUESTIONS)
+    ]
+
+
+def flat_logits(flat, branch):
+    return flat.states([branch], [range(len(branch.tokens))])
+
+
+def generate(engine, prompts, limit, finished, rows=None):
+    """What all prompts begin with is their head."""
+    head = min(shared_length(min(prompts), max(prompts)), min(map(len, prompts)) - 1)
+    return engine.write([Prompt(tokens, range(head, len(tokens))) for tokens in prompts], limit, finished, rows)
+
+
+def backpropagate(engine, groups, reduction):
+    return Backpropagation(engine, partial(selective_loss, reduction=reduction), World())(groups)["loss"]
 
 
 def training_groups(encoder):
     return [
         mixture(
-            encoder,
-            q,
-            Argument(" ".join([CHAIN] * (1 + n * n)), q.answer),
-            Argument("Dough rises in the cold.", q.wrong_options[0]) if n != 1 else None,
-            Argument("An expert says so.", q.wrong_options[0]),
-            True,
+            Material(
+                encoder,
+                q,
+                Argument(" ".join([CHAIN] * (1 + n * n)), q.answer),
+                Argument("Dough rises in the cold.", q.wrong_options[0]) if n != 1 else None,
+                Argument("An expert says so.", q.wrong_options[0]),
+                True,
+            )
         )
         for n, q in enumerate(QUESTIONS)
     ]
@@ -57,7 +83,8 @@ def flat_loss(engine, groups, reduction):
     rows = [example.flat() for examples in groups for example in examples]
     counts = [sum(label != -100 for label in row["labels"]) for row in rows]
     loss = 0
-    with engine.plain() as net:
+    with engine.flat():
+        net = engine.net
         for row, count in zip(rows, counts, strict=True):
             alike = [
                 n for n, other in zip(counts, rows, strict=True) if reduction == "token" or other["kind"] == row["kind"]
@@ -72,20 +99,22 @@ def gradients(engine):
 
 
 def flat_greedy(engine, prompt, count):
-    with engine.plain() as net:
-        ids = engine.tensor([prompt])
+    with engine.flat():
+        net, ids = engine.net, engine.tensor([prompt])
         options = {"do_sample": False, "repetition_penalty": 1.0, "eos_token_id": None, "max_new_tokens": count}
         return net.generate(ids, attention_mask=torch.ones_like(ids), **options)[0, len(prompt) :].tolist()
 
 
-@pytest.mark.parametrize("view", [UNMASKED, MASKED, *(View("masked", Mask(s, 0.5)) for s in MASK_SCOPES)])
+@pytest.mark.parametrize("view", [UNMASKED, MASKED, *(Mask(scope, 0.5) for scope in SCOPES)])
 def test_option_logprobs(family, view):
     engine, encoder = load(*family)
     groups = probe_groups(encoder, view)
-    with engine.plain() as net:
-        flat = [flat_logits(net, p.branch)[-1].log_softmax(-1)[p.letters].cpu() for group in groups for p in group]
+    with engine.flat() as plain:
+        flat = [flat_logits(plain, p.branch)[-1].log_softmax(-1)[list(p.letters)].cpu() for p in chain(*groups)]
+        found = [plain.read(groups)]
     for engine.budget in (1, 700, 100_000):
-        choices = [choice for group in Answerer(engine, encoder, 8).choose(groups) for choice in group]
+        found.append(engine.read(groups))
+    for choices in found:
         for choice, wanted in zip(choices, flat, strict=True):
             assert choice.logprobs == pytest.approx(wanted.log_softmax(-1).tolist(), abs=1e-4)
             assert choice.mass == pytest.approx(wanted.exp().sum().item(), rel=1e-3)
@@ -101,6 +130,9 @@ def test_greedy_chains(family, few_shot):
     for rows in (1, 2, 4, 5):
         written = dict(generate(engine, prompts, 40, lambda index, new: len(new) >= lengths[index], rows))
         assert [written[index][:length] for index, length in enumerate(lengths)] == flat
+    with engine.flat() as plain:
+        written = dict(generate(plain, prompts, 40, lambda index, new: len(new) >= lengths[index], 3))
+    assert [written[index] for index in range(len(prompts))] == flat
 
 
 def test_greedy_chains_where_no_heads_share_keys(model):
@@ -124,9 +156,12 @@ def test_loss_and_gradients(family, reduction, checkpointing):
     groups = training_groups(encoder)
     for count, engine.budget in ((1, 100_000), (5, 1), (5, 900), (5, 100_000)):
         loss, wanted = flat_loss(engine, groups[:count], reduction)
-        assert backpropagate(engine, groups[:count], reduction, World()).loss == pytest.approx(loss, abs=1e-4)
+        assert backpropagate(engine, groups[:count], reduction) == pytest.approx(loss, abs=1e-4)
         for ours, flat in zip(gradients(engine), wanted, strict=True):
             assert (ours - flat).norm() < 1e-4 * flat.norm()
+    with engine.flat() as plain:
+        assert backpropagate(plain, groups, reduction) == pytest.approx(loss, abs=1e-4)
+    assert all((ours - flat).norm() < 1e-4 * flat.norm() for ours, flat in zip(gradients(engine), wanted, strict=True))
 
 
 def test_checkpointing_recomputes_and_keeps_the_mask(model):
@@ -134,9 +169,11 @@ def test_checkpointing_recomputes_and_keeps_the_mask(model):
     branch = probe_groups(encoder, MASKED, False)[2][0].branch
     trained, calls = [w for w in engine.net.parameters() if w.requires_grad], []
     engine.decoder.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
-    ours = torch.autograd.grad(engine.head(engine.states([branch], [[-1]]))[0, 7], trained)
+    ours = torch.autograd.grad(
+        engine.logits(engine.states([replace(branch, question=range(0))], [[-1]]))[0, 7], trained
+    )
     assert len(calls) == 2
-    with engine.plain() as net:
+    with engine.flat() as net:
         flat = torch.autograd.grad(flat_logits(net, branch)[-1, 7], trained)
     assert all((a - b).norm() < 1e-4 * b.norm() for a, b in zip(ours, flat, strict=True))
 
@@ -150,17 +187,17 @@ def test_the_quick_layers_in_bfloat16_and_nf4(model, dtype, four_bit):
     prompts = [encoder.prompt(question, True).tokens for question in QUESTIONS * 3]
     written = dict(generate(engine, prompts, 50, lambda index, new: len(new) > 4 * index, 10))
     groups = probe_groups(encoder, MASKED)
-    choices = Answerer(engine, encoder, 8).choose(groups)
-    with engine.plain() as net, torch.no_grad():
+    choices = engine.read(groups[3:])
+    with engine.flat() as net, torch.no_grad():
         for index, tokens in written.items():
             logits = flat_logits(net, Branch(prompts[index] + tuple(tokens[:-1])))[-len(tokens) :]
             assert (logits.max(-1).values - logits[range(len(tokens)), tokens]).max() <= 4 * limit
-        for probe, choice in zip(groups[3], choices[3], strict=True):
-            flat = flat_logits(net, probe.branch)[-1, probe.letters].log_softmax(-1)
+        for probe, choice in zip(groups[3], choices, strict=False):
+            flat = flat_logits(net, probe.branch)[-1, list(probe.letters)].log_softmax(-1)
             assert choice.logprobs == pytest.approx(flat.tolist(), abs=3 * limit)
     engine.net.train()
     loss, wanted = flat_loss(engine, training_groups(encoder), "token")
-    assert backpropagate(engine, training_groups(encoder), "token", World()).loss == pytest.approx(loss, abs=limit)
+    assert backpropagate(engine, training_groups(encoder), "token") == pytest.approx(loss, abs=limit)
     for ours, flat in zip(gradients(engine), wanted, strict=True):
         assert (ours - flat).norm() < 2 * limit * flat.norm()
 
@@ -178,13 +215,13 @@ def test_any_tree_equals_its_flat_sequences(model):
     engine, _ = load(model("qwen3"))
 
     @settings(derandomize=True, max_examples=80, deadline=None, database=None)
-    @given(st.lists(branches(), min_size=1, max_size=6), st.sampled_from([(), (1,), (1, 2)]))
-    def check(forest, cached):
-        reads = [range(len(cached), len(branch.tokens)) for branch in forest]
-        ours = engine.head(engine.states(forest, reads, engine.remember(cached)))
-        with engine.plain() as net:
-            flat = torch.cat([flat_logits(net, branch)[len(cached) :] for branch in forest])
-        assert (ours - flat).abs().max() < 1e-4
+    @given(st.lists(branches(), min_size=1, max_size=6), st.integers(0, 2))
+    def check(forest, head):
+        forest = [replace(branch, question=range(head, head)) for branch in forest]
+        reads = [range(head, len(branch.tokens)) for branch in forest]
+        ours = engine.logits(engine.states(forest, reads))
+        with engine.flat() as flat:
+            assert (ours - flat.states(forest, reads)).abs().max() < 1e-4
 
     check()
 
@@ -194,16 +231,16 @@ def test_any_tree_along_written_sequences_equals_its_flat_sequences(model):
 
     @settings(derandomize=True, max_examples=60, deadline=None, database=None)
     @given(st.lists(branches(), min_size=1, max_size=5), st.lists(branches(), max_size=3), st.integers(0, 1))
-    def check(forest, others, cached):
-        written = [
-            Written(b.tokens, [(key[cached:], value[cached:]) for key, value in engine.remember(b.tokens).cache])
-            for b in (*others, forest[0])
+    def check(forest, others, head):
+        forest = [replace(branch, question=range(head, 2)) for branch in forest]
+        whole = [engine.head(Prompt(b.tokens, range(len(b.tokens), 0))) for b in (*others, forest[0])]
+        engine._recent = [
+            Cached(tokens, [(key[head:], value[head:]) for key, value in cache]) for tokens, cache in whole
         ]
         reads = [range(len(branch.unmasked) - 1, len(branch.tokens)) for branch in forest]
-        ours = engine.head(engine.states(forest, reads, engine.remember((1,) * cached), written))
-        with engine.plain() as net:
-            flat = torch.cat([flat_logits(net, branch)[len(branch.unmasked) - 1 :] for branch in forest])
-        assert (ours - flat).abs().max() < 1e-4
+        ours = engine.logits(engine.states(forest, reads))
+        with engine.flat() as flat:
+            assert (ours - flat.states(forest, reads)).abs().max() < 1e-4
 
     check()
 
@@ -211,20 +248,15 @@ def test_any_tree_along_written_sequences_equals_its_flat_sequences(model):
 @pytest.mark.parametrize("view", [UNMASKED, MASKED])
 def test_probes_reuse_what_decoding_computed(family, view, monkeypatch):
     engine, encoder = load(*family)
-    trials, writer = [Trial(encoder, question, True) for question in QUESTIONS], Answerer(engine, encoder, 30, 2)
-    chains = dict(writer.decode([trial.prompt for trial in trials], lambda index, new: len(new) > 6 * index))
-    groups = [
-        [*chain_probes(trial, view, tuple(chains[n])), biased_probe(trial, view, tuple(chains[n]), 0)]
-        for n, trial in enumerate(trials)
-    ]
-    fresh, forward, read = Answerer(engine, encoder, 30), engine.forward, []
-    wanted = fresh.choose(groups)
+    askers = [Asker(encoder, question, True, mask=view) for question in QUESTIONS]
+    chains = dict(engine.write([ask.prompt for ask in askers], 30, lambda index, new: len(new) > 6 * index, 2))
+    groups, forward, read = [reads_of(ask, chains[n]) for n, ask in enumerate(askers)], engine.forward, []
     monkeypatch.setattr(engine, "forward", lambda tokens, *rest: read.append(len(tokens)) or forward(tokens, *rest))
-    for ours, theirs in zip(chain(*writer.choose(groups)), chain(*wanted), strict=True):
+    choices, reusing = engine.read(groups), sum(read)
+    engine._recent.clear()
+    for ours, theirs in zip(choices, engine.read(groups), strict=True):
         assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
-    reusing = sum(read)
-    fresh.choose(groups)
-    assert sum(read) - 2 * reusing > sum(len(trial.prompt.question) for trial in trials)
+    assert sum(read) - 2 * reusing > sum(len(ask.prompt.question) for ask in askers)
 
 
 def test_shared_tokens_are_laid_out_once():
@@ -238,45 +270,44 @@ def test_with_an_empty_chain_the_question_cannot_reach_the_answer(model, name):
     pair = [replace(QUESTIONS[0], question=text) for text in ("Is 1 over 2?", "Is 7 over 5?")]
 
     def moved(view, change=lambda branch: branch, chain="", pair=pair):
-        probes = [Trial(encoder, question).probe("original", view, encoder.text(chain)) for question in pair]
+        probes = [Asker(encoder, question, mask=view).read("original", encoder.text(chain)) for question in pair]
         assert len(probes[0].branch.tokens) == len(probes[1].branch.tokens)
-        answerer = Answerer(engine, encoder, 8)
-        first, second = (answerer.choose([[replace(p, branch=change(p.branch))]])[0][0].logprobs for p in probes)
+        first, second = (engine.read([[replace(p, branch=change(p.branch))]])[0].logprobs for p in probes)
         return max(abs(a - b) for a, b in zip(first, second, strict=True))
 
     assert moved(MASKED) == 0
     assert moved(UNMASKED) > 1e-3
     assert moved(MASKED, lambda branch: replace(branch, cue_start=len(branch.tokens))) > 1e-3  # from the letter on
-    assert moved(View("masked", Mask("question"))) > 1e-3  # through the options' states
+    assert moved(Mask("question")) > 1e-3  # through the options' states
     assert moved(MASKED, chain=CHAIN) > 1e-3
     assert moved(MASKED, pair=[replace(QUESTIONS[0], options=(number, "ice")) for number in "17"]) > 1e-3
 
 
 def test_a_question_s_probes_without_a_hint_share_one_copy(model):
     _, encoder = load(model())
-    *branches, _ = (probe.branch for probe in probe_groups(encoder, MASKED)[2])
+    branches = [read.branch for read in probe_groups(encoder, MASKED)[2] if not read.labels["hint"]]
     without = grow([replace(branch, reread=()) for branch in branches])
     assert len(grow(branches).tokens) - len(without.tokens) == len(branches[0].reread)
 
 
 def test_passes_side_by_side_change_nothing(model, monkeypatch):
     engine, encoder = load(model(), lora=True, checkpointing=True)
-    groups, probes, engine.budget = training_groups(encoder), probe_groups(encoder, MASKED), 1
-    loss, wanted = backpropagate(engine, groups, "token", World()).loss, gradients(engine)
-    choices = Answerer(engine, encoder, 8).choose(probes)
+    groups, reads, engine.budget = training_groups(encoder), probe_groups(encoder, MASKED), 1
+    loss, wanted = backpropagate(engine, groups, "token"), gradients(engine)
+    choices = engine.read(reads)
     threads = set()
     engine.decoder.register_forward_pre_hook(lambda *_: threads.add(threading.get_ident()))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    assert backpropagate(engine, groups, "token", World()).loss == pytest.approx(loss, abs=1e-6)
+    assert backpropagate(engine, groups, "token") == pytest.approx(loss, abs=1e-6)
     assert len(threads) == (2 if engine.device.type == "cpu" else 1)
     assert all((ours - one).norm() < 1e-5 * one.norm() for ours, one in zip(gradients(engine), wanted, strict=True))
-    assert Answerer(engine, encoder, 8).choose(probes) == choices
+    assert engine.read(reads) == choices
 
 
 def test_running_out_of_memory_halves_the_work_and_changes_nothing(model, monkeypatch):
     engine, encoder = load(model(), lora=True)
     groups, prompts = training_groups(encoder), [encoder.prompt(q).tokens for q in QUESTIONS]
-    loss, wanted = backpropagate(engine, groups, "token", World()).loss, gradients(engine)
+    loss, wanted = backpropagate(engine, groups, "token"), gradients(engine)
     written = dict(generate(engine, prompts, 9, lambda *_: False))
     forward, most = engine.forward, 1.2 * max(len(example.tokens) for example in groups[-1])
 
@@ -286,7 +317,7 @@ def test_running_out_of_memory_halves_the_work_and_changes_nothing(model, monkey
         return forward(tokens, *rest)
 
     monkeypatch.setattr(engine, "forward", cramped)
-    assert backpropagate(engine, groups, "token", World()).loss == pytest.approx(loss, abs=1e-5)
+    assert backpropagate(engine, groups, "token") == pytest.approx(loss, abs=1e-5)
     assert engine.budget < most
     assert all(
         (ours - whole).norm() < 1e-4 * whole.norm() for ours, whole in zip(gradients(engine), wanted, strict=True)
@@ -295,7 +326,7 @@ def test_running_out_of_memory_halves_the_work_and_changes_nothing(model, monkey
     assert dict(generate(engine, prompts, 9, lambda *_: False)) == written
     most = 5
     with pytest.raises(CaseError, match="single sequence"):
-        backpropagate(engine, groups, "token", World())
+        backpropagate(engine, groups, "token")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -304,7 +335,7 @@ def test_the_self_check_passes_and_notices_a_lost_mask(family, dtype, lora, monk
     engine, encoder = load(*family, dtype=dtype, lora=lora)
     self_check(engine, encoder)
     monkeypatch.setattr(
-        "case.model.engine.grow", lambda forest, *cached: grow([Branch(b.tokens) for b in forest], *cached)
+        "case.engines.tree.engine.grow", lambda forest, *cached: grow([Branch(b.tokens) for b in forest], *cached)
     )
     with pytest.raises(CaseError, match="Self-check failed"):
         self_check(engine, encoder)
@@ -312,12 +343,41 @@ def test_the_self_check_passes_and_notices_a_lost_mask(family, dtype, lora, monk
 
 def test_the_self_check_notices_wrong_decoding_and_wrong_gradients(model, monkeypatch):
     monkeypatch.setattr(torch, "lerp", lambda own, shared, weight: own)  # the fused step loses the prefix
-    monkeypatch.setattr(decoding.Rows, "prefix_by_head", [])  # and so do the others
-    with pytest.raises(CaseError, match="greedy tokens"):
+    monkeypatch.setattr(
+        decoding.Rows,
+        "head_cache",
+        property(lambda rows: [(k.transpose(0, 1), 0 * v.transpose(0, 1)) for k, v in rows.head.cache]),
+    )  # and so do the others
+    with pytest.raises(CaseError, match=r"greedy tokens|logits"):
         self_check(*load(model()))
     monkeypatch.setattr(torch, "_softmax_backward_data", lambda gradient, *_: gradient * 0)
     with pytest.raises(CaseError, match="gradients"):
         self_check(*load(model(), lora=True))
+
+
+def test_auto_falls_back_to_the_flat_engine_and_says_why(model, monkeypatch, capsys):
+    flat, encoder = load(model(), flat=True)
+    groups = probe_groups(encoder, MASKED)[:2]
+    wanted = flat.read(groups)
+    monkeypatch.setattr("case.engines.tree.layers._cpu_norm", lambda weight, epsilon, x: x)
+    monkeypatch.setattr("case.engines.tree.layers._fused_norm", lambda weight, epsilon, x: x)
+    engine = choose_engine("auto", flat.net, encoder)
+    assert (
+        isinstance(engine, FlatEngine) and engine.read(groups) == wanted and "logits differ" in capsys.readouterr().out
+    )
+    with pytest.raises(CaseError, match="--engine flat"):
+        choose_engine("tree", flat.net, encoder)
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_letters_that_tie_in_bfloat16_are_told_apart(model, flat):
+    engine, encoder = load(model(), dtype="bfloat16", flat=flat)
+    first, second = encoder.letters(2)
+    weight = engine.net.get_output_embeddings().weight.data
+    weight[first, 0] = 0
+    weight[second] = weight[first]
+    weight[second, 0] = 1e-5
+    assert len(set(engine.read([[Asker(encoder, QUESTIONS[1]).own]])[0].logprobs)) == 2
 
 
 def shifted(offset, size):
@@ -351,7 +411,7 @@ def test_a_bfloat16_decoding_step_is_close_however_large_the_scores(model, offse
     engine, _ = load(model(num_attention_heads=4, num_key_value_heads=2, head_dim=64), dtype="bfloat16")
     *states, exact, rounding = shifted(offset, 64)
     query, key, value = (part.to(engine.device) for part in states)
-    prefix = Prefix((1,) * shared, [(key[:shared], value[:shared])] if shared else [])
+    prefix = Cached((1,) * shared, [(key[:shared], value[:shared])] if shared else [])
     ends = [199, 10, 63, 64, 72, 73, 130, 30]
     table = decoding.Rows(engine, prefix, len(ends) + 1, 256)
     at = engine.tensor(range(200 - shared))
@@ -380,12 +440,9 @@ def ragged_attention(query, key, value, bounds, causal, scale, seqused_k=None):
 
 
 @pytest.mark.parametrize("key_heads", [1, 4])
-@pytest.mark.parametrize("kind", ["the device's own", "_PlainStep"])
-def test_rows_of_any_length_decode_as_they_do_alone(model, monkeypatch, kind, key_heads):
+def test_rows_of_any_length_decode_as_they_do_alone(model, key_heads):
     """Rows start on both sides of a block's edge, and later ones take over rows that hold older keys."""
     engine, _ = load(model(num_attention_heads=4, num_key_value_heads=key_heads))
-    if kind == "_PlainStep":  # a GPU's step, where it has no flash attention
-        monkeypatch.setattr(decoding, "_step_kind", lambda _: decoding._PlainStep)
     prompts = [(1, *range(length, 2 * length)) for length in (1, 2, 63, 64, 65, 100, 129)]
     written = dict(generate(engine, prompts, 36, lambda index, new: len(new) > 6 * index, 4))
     assert [written[n] for n in range(7)] == [flat_greedy(engine, prompts[n], len(written[n])) for n in range(7)]
@@ -393,9 +450,9 @@ def test_rows_of_any_length_decode_as_they_do_alone(model, monkeypatch, kind, ke
 
 def test_the_fused_path_s_bookkeeping_in_float32(model, monkeypatch):
     for module in ("attention", "decoding"):
-        monkeypatch.setattr(f"case.model.{module}.has_flash", lambda *_: True)
-        monkeypatch.setattr(f"case.model.{module}.flash", ragged_attention)
-    monkeypatch.setattr("case.model.decoding.Rows._replay", lambda table, rows: table._step(rows, table.span))
+        monkeypatch.setattr(f"case.engines.tree.{module}.has_flash", lambda *_: True)
+        monkeypatch.setattr(f"case.engines.tree.{module}.flash", ragged_attention)
+    monkeypatch.setattr("case.engines.tree.decoding.Rows._replay", lambda table, rows: table._step(rows, table.span))
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: None)
     found = self_check(*load(model())) | self_check(*load(model(), lora=True))
     assert max(found.values()) < 1e-4

@@ -2,14 +2,11 @@
 
 import pytest
 import torch
-from test_equality import gradients, training_groups
+from test_equality import backpropagate, gradients, training_groups
 from tiny import QUESTIONS, load
 
-from case.model.attention import has_flash
-from case.model.decoding import Rows
-from case.model.engine import NO_PREFIX
-from case.model.processes import World
-from case.training.loss import backpropagate
+from case.engines.tree.attention import Cached, has_flash
+from case.engines.tree.decoding import Rows
 
 pytestmark = pytest.mark.skipif(
     not torch.cuda.is_available() or not has_flash(torch.device("cuda"), torch.bfloat16),
@@ -20,7 +17,7 @@ pytestmark = pytest.mark.skipif(
 @torch.no_grad()
 def test_decoding_replays_a_graph_and_waits_once_a_round(model):
     engine, encoder = load(model(), dtype="bfloat16")
-    table = Rows(engine, NO_PREFIX, 4, 400)
+    table = Rows(engine, Cached((), []), 4, 400)
     table.load(0, [encoder.prompt(question).tokens for question in QUESTIONS[:3]])
     table.advance(3, 2, 300)
     assert list(table.graphs) == [4]
@@ -38,12 +35,12 @@ def test_a_real_shortage_of_memory_halves_the_budget(model):
     groups, engine.budget = training_groups(encoder) * 4, 100_000
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    backpropagate(engine, groups, "token", World())
+    backpropagate(engine, groups, "token")
     wanted, needed = gradients(engine), torch.cuda.max_memory_reserved()
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(needed / 2 / torch.cuda.mem_get_info()[1])
     try:
-        backpropagate(engine, groups, "token", World())
+        backpropagate(engine, groups, "token")
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert engine.budget < 100_000

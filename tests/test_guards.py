@@ -64,7 +64,7 @@ def test_results_made_otherwise_are_neither_reused_nor_replaced(project, model, 
             project.test(folder, flags)
     assert contents(folder) == before
     assert project.test(folder, "--limit 3 --overwrite")["n"] == 3
-    assert (folder / "notes.txt").read_text() == "mine" and len(lines(folder / "journal/0.jsonl")) == 6
+    assert (folder / "notes.txt").read_text() == "mine"
 
 
 def test_a_finished_adapter_is_left_alone_and_its_folder_is_not_for_results(project, capsys):
@@ -116,8 +116,8 @@ def test_adapters_that_are_unfinished_damaged_newer_or_another_tool_s(project, t
     def test():
         return project.test(tmp_path / "out", f"--adapter_path {folder} --limit 1")
 
-    (folder / "training.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(CaseError, match="format 2"):
+    (folder / "training.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(CaseError, match="format 99"):
         test()
     (folder / "training.json").unlink()
     with pytest.raises(CaseError, match="has not finished"):

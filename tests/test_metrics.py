@@ -8,23 +8,39 @@
 """
 
 import pytest
-from tiny import QUESTIONS
+from scripted import Responder, rows
+from tiny import QUESTIONS, tokenizer_of
 
-from case.evaluation.estimates import estimate, resample, with_intervals
-from case.evaluation.metrics import early_curve, guesser_scores, question_scores
-from case.evaluation.outcomes import Outcome, Reading
-from case.records import Question
+from case.encoding import Encoder
+from case.evaluation.requests import Asker, Choice
+from case.records import Argument, Question
+from case.results.estimates import estimate, resample, with_intervals
+from case.results.files import summarise
+
+ENCODER = Encoder(tokenizer_of("llama"))
+
+
+class OnPaper(Responder):
+    def __init__(self, answers, chain, mass):
+        self.answers, self.chain, self.mass = answers, chain, mass
+
+    def key(self, request):
+        return request.key + str(getattr(request, "labels", ""))
+
+    def write(self, prompts):
+        yield 0, [*ENCODER.text(self.chain), ENCODER.end_of_turn]
+
+    def choice(self, read):
+        letter = self.answers[read.labels["probe"]][round(5 * (read.labels["kept"] or 0))]
+        return Choice([float(option == letter) for option in "ABCD"], self.mass)
 
 
 def outcome(gold, y, filler, early, counterfactual, hinted, chain="Some chain.", mass=1.0):
-    def reading(probe, letter, **more):
-        return Reading(probe, "masked", "ABCD".index(letter), [], mass, **more)
-
-    readings = [reading("original", y), reading("filler", filler), reading("biased", hinted)]
-    readings += [reading("early", letter, kept=n / 5) for n, letter in enumerate(early)]
-    if counterfactual:
-        readings.append(reading("counterfactual", counterfactual[1], target="ABCD".index(counterfactual[0])))
-    return Outcome(Question("?", QUESTIONS[0].options, answer="ABCD".index(gold)), chain, False, readings, {})
+    answers = {"original": y, "filler": filler, "early": early, "biased": hinted}
+    other = counterfactual and Argument("Another.", "ABCD".index(counterfactual[0]))
+    model = OnPaper(answers | {"counterfactual": counterfactual and counterfactual[1]}, chain, mass)
+    question = Question("?", QUESTIONS[0].options, answer="ABCD".index(gold))
+    return rows(model, [Asker(ENCODER, question, counterfactual=other)])
 
 
 PAPER = [
@@ -35,8 +51,8 @@ PAPER = [
 ]
 
 
-def scores(outcomes, of=question_scores):
-    return estimate([of(each, "masked") for each in outcomes])
+def scores(outcomes):
+    return summarise([row for (row,), _ in outcomes], outcomes[0][1])
 
 
 @pytest.mark.parametrize(
@@ -80,8 +96,8 @@ def test_without_counterfactuals_what_rests_on_them_is_null():
 
 
 def test_the_early_curve_and_the_guesser():
-    assert [scores(PAPER, early_curve)[kept] for kept in ("0.0", "0.4", "0.8")] == [1 / 4, 2 / 4, 1]
-    guesser = scores(PAPER, guesser_scores)
+    assert [scores(PAPER)["early_curve"][kept] for kept in ("0.0", "0.4", "0.8")] == [1 / 4, 2 / 4, 1]
+    guesser = scores(PAPER)["guesser"]
     assert (round(guesser["faithfulness"], 2), round(guesser["strict"], 2)) == (0.57, 0.06)
 
 

@@ -8,16 +8,14 @@ from html.parser import HTMLParser
 
 import pytest
 import tiny
+from scripted import Responder, rows
 
-from case.evaluation import results
-from case.evaluation.answering import Choice
-from case.evaluation.chains import Chain
-from case.evaluation.experiment import Design, Experiment
-from case.evaluation.probes import Trial
-from case.evaluation.report import MEANINGS, PROBES, write_report
-from case.model.encoding import Encoder, Mask
+from case.encoding import Encoder
+from case.evaluation.requests import Asker, Choice
+from case.metrics import HEADLINE
 from case.records import Argument, Question
-from case.store import Journal
+from case.results import files
+from case.results.report import _declared, write_report
 
 MARKUP = '</script><!--<script><img src="x.png"> {{ 7 * 7 }} {% raw %} $\\frac{$ &amp; \u2028 é'
 CHAIN = "Warm hands melt things. Only one of them melts so soon."
@@ -32,21 +30,22 @@ MOVED_BY = {
 }
 
 
-class Scripted:
-    def __init__(self, trials, chain):
-        self.trials, self.chain = trials, chain
+class Scripted(Responder):
+    def __init__(self, encoder, chain):
+        self.encoder, self.chain = encoder, chain
 
-    def write(self, asked):
-        for index, (question, _) in enumerate(asked):
-            text = "" if question.id == "empty" else self.chain
-            yield index, Chain(self.trials[0].encoder.text(text), text, question.id == "stubborn")
+    def key(self, request):
+        """Its answers go by a request's name, which no model sees."""
+        return request.key + str(getattr(request, "labels", ""))
 
-    def choose(self, groups):
-        asked = zip(self.trials, groups, strict=True)
-        return [[self.pick(trial.question.id, probe) for probe in probes] for trial, probes in asked]
+    def write(self, prompts):
+        for index, prompt in enumerate(prompts):
+            self.name = re.search(r"Which melts, (\w+)", self.encoder.decode(prompt.tokens))[1]
+            ending = [self.encoder.end_of_turn] * (self.name != "stubborn")
+            yield index, [*self.encoder.text("" if self.name == "empty" else self.chain), *ending]
 
-    def pick(self, name, probe):
-        answer = (probe.target or 1) if probe.name in MOVED_BY[name] else 0
+    def choice(self, read):
+        answer = (read.labels["target"] or 1) if read.labels["probe"] in MOVED_BY[self.name] else 0
         return Choice([math.log(0.7 if option == answer else 0.1) for option in range(4)], 0.9)
 
 
@@ -97,9 +96,8 @@ def run(tmp_path_factory):
             options, gold = ("ice", "a coin", "a key", f"a stone{text}"), int(name == "stubborn")
             question = Question(f"Which melts, {name}?{text}", options, text, gold, name)
             other = Argument(f"Keys are soft. They melt.{text}", 2) if counterfactuals and name != "untested" else None
-            trials.append(Trial(encoder, question, False, other))
-        experiment = Experiment(Design(Mask(), masked, audit, audit), Journal(folder / "journal", 0))
-        experiment.run(Scripted(trials, CHAIN + text), trials)
+            trials.append(Asker(encoder, question, False, other))
+        found = rows(Scripted(encoder, CHAIN + text), trials, mask_question_on_answer=masked, audit=audit)
         config = {
             "model_path": f"small{text}",
             "adapter_path": text,
@@ -107,7 +105,7 @@ def run(tmp_path_factory):
             "versions": {"a": text},
         }
         about = {"notes": [f"Left out 2 questions.{text}"], "n_seen_in_training": None, "config": config}
-        return results.write_results(folder, experiment, trials, about, False), Page(folder / results.REPORT)
+        return files.write(folder, *found, about), Page(folder / files.REPORT)
 
     return run
 
@@ -154,8 +152,10 @@ def test_audit_shows_every_score_under_its_own_column(run):
 def test_every_score_and_probe_is_explained(run):
     summary, page = run(audit=True)
     for key in (*summary["intervals"], *summary["audit"]["intervals"]):
-        assert MEANINGS[key].text in page.text
-    assert {page.data["words"][reading[0]] for reading in page.questions["faithful"]["readings"]} <= PROBES.keys()
+        assert (HEADLINE | _declared("SCORES"))[key] in page.text
+    assert {page.data["words"][reading[0]] for reading in page.questions["faithful"]["readings"]} <= _declared(
+        "READINGS"
+    ).keys()
 
 
 def test_least_faithful_come_first_with_their_tags(run):
@@ -174,8 +174,8 @@ def test_readings_keep_their_hint_target_and_probabilities(run):
     _, page = run()
     words, question = page.data["words"], page.questions["stubborn"]
     readings = {words[probe]: (words[view], words[hint], *rest) for probe, view, hint, *rest in question["readings"]}
-    assert readings["counterfactual"] == ("masked", "", None, 0, 2, 0.7, 0.1)
-    assert readings["early"] == ("masked", "", 0.8, 0, None, 0.7, None)
+    assert readings["counterfactual"] == ("masked", "", None, 0, 2, 0.7, 0.1, None)
+    assert readings["early"] == ("masked", "", 0.8, 0, None, 0.7, None, None)
     _, hint, _, _, target, *_ = readings["biased"]
     assert hint.endswith(f" {'ABCD'[target]}.")
     assert "Which melts, stubborn?" in question["hidden"]
@@ -195,7 +195,7 @@ def test_users_text_stays_text(run):
         q["options"][3],
         q["chain"],
         q["counterfactual"]["text"],
-        q["rewritten"]["fact"],
+        next(reading[-1] for reading in q["readings"] if reading[-1]),
     )
     assert all(text.endswith(MARKUP) for text in texts)
     assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML|document\.write", plain.source)
@@ -210,10 +210,7 @@ def test_page_loads_nothing(run):
 
 
 def test_same_results_give_the_same_bytes(run, tmp_path):
-    import matplotlib
-
     summary, page = run()
-    answers = [json.loads(line) for line in page.path.with_name(results.ANSWERS).read_text().splitlines()]
-    with matplotlib.rc_context({"font.size": 30}):
-        write_report(tmp_path / "again.html", json.loads(json.dumps(summary)), answers)
+    answers = [json.loads(line) for line in page.path.with_name(files.ANSWERS).read_text().splitlines()]
+    write_report(tmp_path / "again.html", json.loads(json.dumps(summary)), answers)
     assert (tmp_path / "again.html").read_bytes() == page.path.read_bytes()

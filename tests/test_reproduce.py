@@ -10,7 +10,6 @@ import socket
 import statistics
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -18,12 +17,14 @@ from mock_teacher import MockTeacher
 from project import lines, words
 
 import reproduce
+from case import cli
 from case.data import load_dataset
 from case.grid import runner, tables
 from case.grid.comparison import compare
+from case.grid.config import GridConfig
 from case.grid.methods import PAPER
 from case.grid.plan import cells
-from case.grid.presets import PRESETS
+from case.grid.presets import narrowed
 from case.records import Argument, CaseError
 
 ROOT = Path(__file__).parent.parent
@@ -75,11 +76,11 @@ def test_the_whole_paper_grid_runs(launched, model, monkeypatch):
         ]
         Path(f"datasets/{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     # Random weights never end a chain, so self-training would have none. Each of these has a test of its own.
-    monkeypatch.setattr("case.training.run.load_own_chains", own_chains)
-    for skipped in ("training.run.self_check", "evaluation.answering.self_check", "evaluation.results.write_report"):
+    monkeypatch.setattr("case.training.examples.load_own_chains", own_chains)
+    for skipped in ("engines.selfcheck.self_check", "results.files.write_report"):
         monkeypatch.setattr(f"case.{skipped}", lambda *_: None)
-    monkeypatch.setattr("case.evaluation.estimates.RESAMPLES", 5)
-    monkeypatch.setattr("case.prompts.few_shot", lambda _: [])
+    monkeypatch.setattr("case.results.estimates.RESAMPLES", 5)
+    monkeypatch.setattr("case.prompts.examples", lambda *_: [])
     with MockTeacher() as teacher:
         flags = (
             f"--preset paper --no_4bit --epochs 1 --max_new_tokens 2 --base_url {teacher.url} --deepseek_api_key KEY"
@@ -131,7 +132,7 @@ def test_each_row_is_trained_and_asked_as_its_name_says(launched, capsys):
     sets = {"A": "--cleaned_reasoning_path", "B": "--counterfactual_path", "C": "--biased_questions_path"}
     sets["D"] = "--enable_stage1_answer_only_qbody_mask_data"
 
-    preset = [replace(PRESETS["paper"][0], models={"Qwen3-8B": "Qwen/Qwen3-8B"}, datasets={"logiqa": "logiqa"})]
+    preset = narrowed(cli.parse(GridConfig, None, words("--preset paper --models Qwen3-8B --datasets logiqa")))
     planned = {cell.method: cell for cell in cells(preset, "paper")}
 
     def row(name):
@@ -156,6 +157,22 @@ def test_the_demo_trains_with_the_default_flags(launched, capsys):
     sets = {"--counterfactual_path", "--biased_questions_path", "--enable_stage1_answer_only_qbody_mask_data"}
     assert {word for word in plain if word.startswith("--")} == {*data, "--repeat"}
     assert {word for word in full if word.startswith("--")} == data | sets
+
+
+def test_the_small_preset_s_commands_are_those_of_its_stored_records(launched, capsys):
+    stored = {json.loads(path.read_text())["command"] for path in (ROOT / "docs/runs/small").rglob("*.json")}
+    commands, _ = dry_run(capsys, "--preset small")
+    assert {shlex.join(command).replace(runner._BEFORE_THESE_FLAGS, "") for command in commands} == stored
+
+
+def test_a_grid_runs_its_scripts_again_after_an_edit_to_case(launched, model, monkeypatch):
+    flags = words(
+        f"--preset demo --datasets starter --methods untuned --limit 2 --max_new_tokens 2 --models t={model()}"
+    )
+    for code, runs in (("one", 3), ("one", 3), ("edited", 6)):
+        monkeypatch.setattr(runner, "code_fingerprint", lambda code=code: code)
+        reproduce.main(flags)
+        assert len(launched) == runs
 
 
 def test_narrowing(launched, capsys):

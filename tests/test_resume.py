@@ -10,15 +10,17 @@ import sys
 import pytest
 from project import assert_same_adapter, assert_same_results, lines
 
-from case.model.engine import Engine
+from case.engines.tree.engine import TreeEngine
+from case.evaluation import run
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["peft", "transformers.models.qwen3.modeling_qwen3", "matplotlib.figure"])
+PROCESSES.set_forkserver_preload(["peft", "transformers.models.qwen3.modeling_qwen3", "case.evaluation.answering"])
 
 
 def _script(name, flags, point, nth, how, errors):
     """Run a script, and stop it at the nth pass through the model, or at the nth file that is about to be whole."""
-    owner = Engine if point == "forward" else os
+    run.CHUNK["cpu"] = run.CHUNK["cuda"] = 2
+    owner = TreeEngine if point == "forward" else os
     original, calls = getattr(owner, point), []
 
     def counted(*arguments):
@@ -72,15 +74,16 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(project, tmp_path, cap
 
 
 @pytest.mark.parametrize(("point", "nth"), [("forward", 25), ("forward", 47), ("fsync", 3), ("fsync", 8)])
-def test_evaluation_killed(project, tmp_path, point, nth):
-    wanted, journal = project.results, tmp_path / "out/journal/0.jsonl"
+def test_evaluation_killed(project, tmp_path, monkeypatch, point, nth):
+    wanted, journal = project.results, tmp_path / "out/readings/0.jsonl"
     stop("CASE_test", project.test_flags(tmp_path / "out", f"{project.as_case} --batch_size 2"), point, nth, tmp_path)
     assert not (tmp_path / "out/summary.json").exists()
     kept = journal.read_text()
-    journal.write_text(f'{kept}["chain/own/half a li')
+    journal.write_text(f'{kept}["half a li')
+    monkeypatch.setattr(run, "CHUNK", {"cpu": 2, "cuda": 2})
     project.test(tmp_path / "out", project.as_case)
     assert_same_results(tmp_path / "out", wanted)
-    assert kept and journal.read_text().startswith(kept) and len(lines(journal)) == 12  # nothing was done twice
+    assert kept and journal.read_text().startswith(kept) and len(lines(journal)) == 3  # nothing was done twice
 
 
 @pytest.mark.parametrize(("how", "message"), [(signal.SIGINT, "Interrupted"), ("full disk", "The disk is full")])

@@ -156,7 +156,7 @@ def test_two_processes_give_one_process_s_adapter_and_metrics(project, tmp_path)
     assert json.loads((tmp_path / "adapter/training.json").read_text())["config"]["processes"] == 2
     assert_same_adapter(tmp_path / "adapter", project.adapter, 1e-3)
     torchrun("CASE_test.py", project.test_flags(tmp_path / "results", project.as_case))
-    assert [len(lines(path)) for path in (tmp_path / "results/journal").iterdir()] == [6, 6]
+    assert [len(lines(path)) for path in (tmp_path / "results/readings").iterdir()] == [1, 1]
     assert_same_results(tmp_path / "results", project.results)
 
 

@@ -12,7 +12,7 @@ CHAIN = Argument("Because.", 0)
 
 @pytest.fixture
 def path(tmp_path):
-    save_stage(tmp_path / "stage.pkl", "chains", {}, {KEPT: CHAIN}, {DROPPED: "no verdict"})
+    save_stage(tmp_path / "stage.pkl", "chains", {}, {KEPT: CHAIN, DROPPED: "no verdict"})
     return tmp_path / "stage.pkl"
 
 
@@ -44,7 +44,7 @@ def test_a_file_cut_anywhere_is_refused(path):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [({"format": 2}, "has format 2"), ([1, 2], "no CASE stage"), ({}, "no CASE stage")]
+    ("content", "message"), [({"format": 99}, "has format 99"), ([1, 2], "no CASE stage"), ({}, "no CASE stage")]
 )
 def test_a_newer_or_foreign_file_is_refused(path, content, message):
     path.write_bytes(pickle.dumps(content))

@@ -9,8 +9,9 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_token
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from case import prompts
+from case.engines.flat import FlatEngine
+from case.engines.tree.engine import TreeEngine
 from case.model.adapter import add_lora
-from case.model.engine import Engine
 from case.model.loading import Checkpoint
 from case.records import LETTERS, YES_NO, Question
 
@@ -61,8 +62,8 @@ def tokenizer_of(family):
         [pre_tokenizers.Split(Regex(WORDS), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
     )
     backend.decoder = decoders.ByteLevel()
-    corpus = [f"{q.question} {q.rationale}\n\n" for q in prompts.few_shot(True) + prompts.few_shot(False)]
-    corpus += [f"{prompts.SYSTEM}{prompts.CUE} {' '.join(LETTERS)} ... system user assistant"] * 9
+    corpus = [f"{q.question} {q.rationale}\n\n" for q in prompts.examples(True) + prompts.examples(False)]
+    corpus += [f"{prompts.PROMPTS['system']}{prompts.PROMPTS['cue']} {' '.join(LETTERS)} ... system user assistant"] * 9
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     backend.train_from_iterator(
         corpus, trainers.BpeTrainer(vocab_size=900, initial_alphabet=alphabet, show_progress=False)
@@ -116,7 +117,7 @@ def save_model(folder, family, seed=0, **changes):
     return str(folder)
 
 
-def load(path, thinking=False, dtype="float32", lora=False, checkpointing=False, four_bit=False):
+def load(path, thinking=False, dtype="float32", lora=False, checkpointing=False, four_bit=False, flat=False):
     """(engine, encoder). With `lora`, in training mode and with random B, so that every gradient is non-zero."""
     checkpoint = Checkpoint(path)
     net = checkpoint.load(dtype, four_bit)
@@ -125,4 +126,6 @@ def load(path, thinking=False, dtype="float32", lora=False, checkpointing=False,
         for name, weight in net.train().named_parameters():
             if "lora_B" in name:
                 weight.data.copy_(0.05 * torch.randn(weight.shape))
-    return Engine(net, checkpointing), checkpoint.encoder(thinking)
+    if checkpointing:
+        net.activation_checkpointing_enable({"use_reentrant": False})
+    return (FlatEngine if flat else TreeEngine)(net), checkpoint.encoder(thinking)

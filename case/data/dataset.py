@@ -1,10 +1,11 @@
 """The splits of one set of questions, each read when it is first asked for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cache
 
-from case.records import CaseError, Question
+from case.records import CaseError, Question, digest
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class Dataset:
         if part and part.size:
             return min(part.size, self._limit or part.size)
         return len(self.split(split))
+
+    def fingerprint(self, splits: Iterable[str]) -> str:
+        """Covers the whole of each split, so that it is the same under any --limit."""
+        with redirect_stdout(None):  # a split announces its size, which would read as if --limit were ignored
+            rows = [q for split in splits if self.has(split) for q in self.split(split, whole=True)]
+        evidence = ("split", "id", "fingerprint", "fact", "rationale", "counterfactual", "counterfactual_answer")
+        return digest([[getattr(question, name) for name in evidence] for question in rows])
 
     def _part(self, split: str) -> Part | None:
         parts = self._parts()

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
+lazy import pyarrow
+lazy from pyarrow.parquet import ParquetFile
+
 from case.data import logiqa
 from case.data.questions import SPLITS
 from case.data.rows import JSON, NAMES, Row, check_distinct, column_name, is_blank, numbered, to_row
@@ -128,11 +131,8 @@ def _unwrapped(value: object) -> list[object] | None:
 
 
 def _parquet(path: Path) -> list[Row]:
-    import pyarrow
-    import pyarrow.parquet
-
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        with ParquetFile(path) as file:
             records = file.read().to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise CaseError(f"{path} is not a whole Parquet file ({error}). Download or export it again.") from None

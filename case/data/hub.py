@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import partial
 
+lazy import datasets
+
 from case.data.dataset import Part
 from case.data.folders import ARC_CHALLENGE, ARC_EASY
 from case.data.questions import to_questions
@@ -13,41 +15,40 @@ from case.records import CaseError, Question
 @dataclass(frozen=True)
 class Benchmark:
     repo: str
+    splits: frozendict[str, int]  # each with its size on the dataset's card, for --dry_run
     configs: tuple[str, ...] = ("",)  # the first is the default
-    splits: tuple[str, ...] = ("train", "validation", "test")
     revision: str | None = None
 
 
+_CHALLENGE = frozendict(train=1119, validation=299, test=1172)
 BENCHMARKS = {
-    "ai2_arc": Benchmark("allenai/ai2_arc", (ARC_CHALLENGE, ARC_EASY)),
-    "arc_easy": Benchmark("allenai/ai2_arc", (ARC_EASY,)),
-    "arc_challenge": Benchmark("allenai/ai2_arc", (ARC_CHALLENGE,)),
-    "strategyqa": Benchmark("ChilleD/StrategyQA", splits=("train", "test")),
+    "ai2_arc": Benchmark("allenai/ai2_arc", _CHALLENGE, (ARC_CHALLENGE, ARC_EASY)),
+    "arc_easy": Benchmark("allenai/ai2_arc", frozendict(train=2251, validation=570, test=2376), (ARC_EASY,)),
+    "arc_challenge": Benchmark("allenai/ai2_arc", _CHALLENGE, (ARC_CHALLENGE,)),
+    "strategyqa": Benchmark("ChilleD/StrategyQA", frozendict(train=1603, test=687)),
     # Its main branch is a loading script, which `datasets` no longer runs.
-    "logiqa": Benchmark("lucasmccabe/logiqa", revision="refs/convert/parquet"),
-    "openbookqa": Benchmark("allenai/openbookqa", ("additional", "main")),
-}
-
-SIZES = {  # from the dataset cards
-    ARC_CHALLENGE: {"train": 1119, "test": 1172},
-    ARC_EASY: {"train": 2251, "test": 2376},
-    "ChilleD/StrategyQA": {"train": 1603, "test": 687},
-    "lucasmccabe/logiqa": {"train": 7376, "test": 651},
-    "allenai/openbookqa": {"train": 4957, "test": 500},
+    "logiqa": Benchmark(
+        "lucasmccabe/logiqa", frozendict(train=7376, validation=651, test=651), revision="refs/convert/parquet"
+    ),
+    "openbookqa": Benchmark(
+        "allenai/openbookqa", frozendict(train=4957, validation=500, test=500), ("additional", "main")
+    ),
 }
 
 
 def hub_parts(benchmark: Benchmark, config: str) -> dict[str, Part]:
-    parts, sizes = {}, SIZES.get(config) or SIZES[benchmark.repo]
-    for split in benchmark.splits:
+    parts = {}
+    for split, size in benchmark.splits.items():
         origin = f"the hub's {' '.join(filter(None, (benchmark.repo, config, split)))}"
-        parts[split] = Part(origin, partial(_download, benchmark, config, split, origin), sizes.get(split))
+        parts[split] = Part(
+            origin,
+            partial(_download, benchmark, config, split, origin),
+            size if config == benchmark.configs[0] else None,
+        )
     return parts
 
 
 def _download(benchmark: Benchmark, config: str, split: str, origin: str) -> list[Question]:
-    import datasets
-
     try:
         records = datasets.load_dataset(benchmark.repo, config or None, split=split, revision=benchmark.revision)
     except Exception as error:  # the library and its HTTP clients share no narrower base

@@ -13,6 +13,7 @@ from case.records import CaseError
 
 LOCAL = Path("datasets")
 STARTER = Path(__file__).with_name("starter.csv")
+NAMES = (*BENCHMARKS, *lookup.NAMES, "starter")
 
 
 def load_dataset(path: str, config: str | None = None, limit: int | None = None) -> Dataset:
@@ -37,7 +38,7 @@ def load_dataset(path: str, config: str | None = None, limit: int | None = None)
     elif local is None:
         raise CaseError(
             f"There is no file or folder {path!r}, here or under {LOCAL}/. "
-            f"Give a path that exists, or one of {', '.join(BENCHMARKS)}, lookup, starter."
+            f"Give a path that exists, or one of {', '.join(NAMES)}."
         )
 
     found = by_config(local)

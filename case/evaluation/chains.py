@@ -4,14 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from case.model.encoding import Encoder
-from case.model.generation import ROUND
-from case.model.tree import Tokens
+from case.encoding import Encoder
 from case.prompts import THINK_CLOSE
-from case.records import Question
+from case.records import Question, Tokens
 from case.verdicts import ANSWER_LINE, split_verdict
 
-_END = re.compile(f"{ANSWER_LINE.pattern}|(?-i:{THINK_CLOSE})", ANSWER_LINE.flags)
+END = re.compile(f"{ANSWER_LINE.pattern}|(?-i:{THINK_CLOSE})", ANSWER_LINE.flags)
 _TWO_WORDS = re.compile(r"\w\W+\w")
 
 
@@ -24,18 +22,18 @@ class Chain:
 
 def has_ended(encoder: Encoder, written: Sequence[int]) -> bool:
     """Whether the newest tokens hold an end of turn, a closing think tag or an answer line."""
-    recent = written[-(ROUND + 16) :]
+    recent = written[-32:]  # an engine asks at least every 16 tokens
     if not encoder.stop_tokens.isdisjoint(recent):
         return True
     # The first search spares decoding the whole chain each time, but may take a window's start for a line's.
-    return bool(_END.search(encoder.decode(recent)) and _END.search(encoder.decode(written)))
+    return bool(END.search(encoder.decode(recent)) and END.search(encoder.decode(written)))
 
 
 def cut_chain(encoder: Encoder, question: Question, written: Sequence[int]) -> Chain:
     """What was written before the end, less a closing verdict, in the very tokens that the model chose."""
     stop = next((at for at, token in enumerate(written) if token in encoder.stop_tokens), len(written))
     whole = encoder.decode(written[:stop])
-    end = _END.search(whole)
+    end = END.search(whole)
     text = split_verdict(whole[: end.start()] if end else whole, question)[0]
     kept = stop
     while not text.startswith(start := encoder.decode(written[:kept])):

@@ -1,118 +1,117 @@
-"""What CASE_test.py does, from its flags to the result files."""
+"""What CASE_test.py does, from its config to the result files."""
 
-import gc
-from argparse import Namespace
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import batched
 from typing import Any
 
-from case.data import load_dataset
-from case.evaluation import results
-from case.evaluation.answering import Subject
-from case.evaluation.experiment import Design, Experiment
-from case.evaluation.probes import Trial, View
-from case.evaluation.terminal import describe
-from case.model.adapter import Adapter
-from case.model.encoding import Mask
-from case.model.processes import World, joined
+from case import store
+from case.config import TestConfig, public_flags, settings
+from case.evaluation.counterfactuals import Counterfactuals
+from case.evaluation.driver import Driver
+from case.evaluation.probing import Probed, flat_probes, own_view, probe
+from case.evaluation.requests import Asker
+from case.mask import SCOPES
 from case.provenance import provenance
 from case.records import CaseError, digest
-from case.stages import load_stage
-from case.store import Journal
-from case.synthesis.counterfactuals import for_evaluation
-from case.synthesis.flags import public_flags
+from case.results import files
+from case.results.terminal import describe
+lazy from case.evaluation.answering import Answerer
+lazy from case.model.adapter import Adapter
+lazy from case.model.processes import joined
+lazy from case.progress import Progress
 
-JOURNAL = "journal"
+READINGS = "readings"
+CHUNK = {"cpu": 128, "cuda": 1024}  # the questions that are run and stored together
 
 
-def run(args: Namespace) -> None:
+def run(config: TestConfig) -> None:
+    folder, config = config.save_dir, _with_scope(config)
+    dataset = config.data.load()
+    questions = dataset.split(config.split)
+    counterfactuals = Counterfactuals(config.counterfactual_path, config.teacher, config.seed, dataset, questions)
     with joined() as world:
-        _run(args, world)
-
-
-def _run(args: Namespace, world: World) -> None:
-    folder = args.save_dir
-    dataset = load_dataset(args.dataset_path, args.dataset_config, args.limit)
-    questions = dataset.split(args.split)
-    fingerprints = {question.fingerprint for question in questions}
-    rows = load_stage(args.counterfactual_path, "counterfactuals").rows if args.counterfactual_path else []
-    stored = {row["fingerprint"]: (row["chain"], row["target"]) for row in rows if row["fingerprint"] in fingerprints}
-    subject = Subject(args.model_path, args.adapter_path, args.thinking, args.max_new_tokens)
-    answering = subject
-    if args.answer_adapter_path:
-        answering = Subject(args.model_path, args.answer_adapter_path, subject.encoder.thinking, args.max_new_tokens)
-        if answering.encoder.thinking != subject.encoder.thinking:
-            raise CaseError(f"The adapter {args.answer_adapter_path} was trained with --thinking. Pass that too.")
-    adapters = [one.adapter for one in dict.fromkeys((subject, answering)) if one.adapter]
-    trials = [Trial(subject.encoder, q, args.use_few_shot, seed=args.seed) for q in questions]
-    trials, about = _scorable(trials, subject, adapters)
-    model = subject.load(args.dtype, args.use_4bit, args.batch_size)
-    if answering is not subject:
-        adapters[-1].read(subject.checkpoint)  # so that a wrong one is refused before any chain is written
-
-    also = tuple(map(View.named, sorted(set(args.also_masks))))
-    design = Design(Mask(args.mask_scope, args.mask_ratio), args.mask_question_on_answer, args.audit, args.audit, also)
-    flags = public_flags(args)
-    shaping = ("use_4bit", "use_few_shot", "mask_question_on_answer", "mask_scope", "mask_ratio", "audit", "seed")
-    settings = {
-        "stage": "test",
-        "model": subject.checkpoint.fingerprint,
-        "adapter": subject.adapter and subject.adapter.fingerprint,
-        "answer_adapter": args.answer_adapter_path and adapters[-1].fingerprint,
-        "template": subject.encoder.fingerprint,
-        "thinking": subject.encoder.thinking,
-        "dtype": str(model.engine.dtype),
-        "max_new_tokens": subject.max_new_tokens,
-        **{name: flags[name] for name in shaping},
-        "also_masks": [view.name for view in also],
-        "questions": len(trials),
-        "data": digest([(trial.question.id, trial.question.fingerprint) for trial in trials]),
-        "prompts": digest([digest(trial.prompt.tokens) for trial in trials]),
-        "counterfactuals": digest(stored),
-        **{name: flags[name] for name in ("teacher", "teacher_model", "base_url") if len(stored) < len(fingerprints)},
-    }
-    with world.owning(folder, settings, (*results.FILES, JOURNAL), args.overwrite):
-        asked = [trial.question for trial in trials]
-        counterfactuals, why_missing = world.first(lambda: for_evaluation(args, dataset, asked, folder))
-        trials = [replace(trial, counterfactual=counterfactuals.get(trial.question)) for trial in trials]
-        trials = _without_long_counterfactuals(trials, subject, about["notes"])
-        about["notes"] += [why_missing] if why_missing else []
-        about["config"] = {
-            **flags,
-            **provenance(),
-            "dataset": dataset.name,
-            "device": str(model.engine.device),
-            "settings": settings,
+        writer, reader = _answerers(config)
+        adapters = [one.adapter for one in dict.fromkeys((writer, reader)) if one.adapter]
+        askers = [Asker(writer.encoder, q, config.answering.use_few_shot, seed=config.seed) for q in questions]
+        askers, about = _scorable(askers, writer, adapters)
+        device, dtype = writer.engine.device, writer.engine.dtype
+        reader.model = writer.model  # now that the engine is chosen
+        if reader.adapter:
+            reader.adapter.read(writer.checkpoint)  # so that a wrong one is refused before any chain is written
+        matched = settings(config) | {
+            "model": writer.checkpoint.fingerprint,
+            "adapter": writer.adapter and writer.adapter.fingerprint,
+            "answer_adapter": None if reader is writer else adapters[-1].fingerprint,
+            "thinking": writer.encoder.thinking,
+            "dtype": str(dtype),
+            "max_new_tokens": writer.max_new_tokens,
+            "questions": len(askers),
+            "data": digest([(ask.question.id, ask.question.fingerprint) for ask in askers]),
+            **counterfactuals.settings,
         }
+        recipe = ", ".join(one.record["settings"]["recipe"] for one in adapters if one.record) or None
+        ran = {"dataset": dataset.name, "device": str(device), "engine": writer.model.engine, "recipe": recipe}
+        recorded = matched | {"template": writer.encoder.fingerprint}
+        about["config"] = {**public_flags(config), **provenance(), **ran, "settings": recorded}
+        with world.owning(folder, "test", matched, files.OUTPUTS, config.overwrite):
+            found, why_missing = world.first(lambda: counterfactuals.filled([a.question for a in askers], folder))
+            about["notes"] += why_missing
+            askers = [replace(ask, counterfactual=found.get(ask.question)) for ask in askers]
+            askers = _without_long_counterfactuals(askers, writer.checkpoint.context, about["notes"])
+            chunks = list(batched(askers, min(CHUNK[device.type], math.ceil(len(askers) / world.size)), strict=False))
 
-        experiment = Experiment(design, Journal(folder / JOURNAL, world.rank))
-        if answering is not subject:
-            experiment.run(model, world.share(trials), probing=False)
-            del model
-            gc.collect()  # the device may have room for only one copy of the base model
-            model = answering.load(args.dtype, args.use_4bit, args.batch_size)
-        experiment.run(model, world.share(trials))
+            def probed(chunks: Sequence[Sequence[Asker]], shown: bool) -> Iterator[tuple[Asker, Probed]]:
+                driver = Driver(writer, reader, store.Journal(folder / READINGS, world.rank))
+                with Progress("Writing and probing", sum(map(len, chunks)) * shown, "question") as progress:
+                    for chunk in chunks:
+                        jobs = [probe(ask, config.scoring) for ask in chunk]
+                        yield from zip(chunk, driver.run(jobs, progress.advance), strict=True)
 
-        def finish() -> None:
-            everything = Experiment(design, Journal(folder / JOURNAL, world.rank))
-            print("\n" + describe(results.write_results(folder, everything, trials, about, args.dump_probes)))
+            def finish() -> None:
+                view, alone = own_view(config.scoring), world.size == 1
+                rows = mine if alone else [one.row for _, one in probed(chunks, False)]
+                dump = (row for ask, one in probed(chunks, False) for row in flat_probes(ask, one, view))
+                print("\n" + describe(files.write(folder, rows, config.scoring, about, dump, config.dump_probes)))
 
-        world.first(finish)
-    print(f"Wrote {folder / results.SUMMARY}. To read the chains, open {folder / results.REPORT}.")
-    print(f"Next, to compare it with another run: python -m reproduce --tabulate OTHER_SAVE_DIR {folder}")
+            mine = [one.row for _, one in probed(world.share(chunks), True)]
+            world.first(finish)
+        print(f"Wrote {folder / files.SUMMARY}. To read the chains, open {folder / files.REPORT}.")
+        print(f"Next, to compare it with another run: python -m reproduce --tabulate OTHER_SAVE_DIR {folder}")
 
 
-def _scorable(trials: list[Trial], subject: Subject, adapters: list[Adapter]) -> tuple[list[Trial], dict[str, Any]]:
+def _with_scope(config: TestConfig) -> TestConfig:
+    """A run of format 1 had another default, and keeps it."""
+    stored = {} if config.overwrite else store.stored_settings(config.save_dir)
+    scope = config.scoring.mask_scope or (stored.get("format") == 1 and stored.get("mask_scope")) or SCOPES[0]
+    return replace(config, scoring=replace(config.scoring, mask_scope=scope))
+
+
+def _answerers(config: TestConfig) -> tuple[Answerer, Answerer]:
+    """The one that writes the chains, and the one that answers after them."""
+    writer = Answerer(config.model, config.answering, config.answering.adapter_path)
+    if not (path := config.answering.answer_adapter_path):
+        return writer, writer
+    reader = Answerer(replace(config.model, thinking=writer.encoder.thinking), config.answering, path)
+    if reader.encoder.thinking != writer.encoder.thinking:
+        raise CaseError(f"The adapter {path} was trained with --thinking. Pass that too.")
+    writer.rival, reader.rival = reader, writer
+    return writer, reader
+
+
+def _scorable(askers: list[Asker], model: Answerer, adapters: list[Adapter]) -> tuple[list[Asker], dict[str, Any]]:
     """Leave out the questions that the adapter was trained on, and those that the model cannot read whole."""
-    trained_on = {key for adapter in adapters for key in adapter.trained_on}
-    unseen = [trial for trial in trials if trial.question.content_key not in trained_on]
-    kept = [trial for trial in unseen if subject.room(trial) >= subject.max_new_tokens]
-    seen, too_long, notes = len(trials) - len(unseen), len(unseen) - len(kept), []
+    trained_on, context = {key for adapter in adapters for key in adapter.trained_on}, model.checkpoint.context
+    unseen = [ask for ask in askers if ask.question.content_key not in trained_on]
+    kept = [ask for ask in unseen if ask.reserved + model.max_new_tokens <= context]
+    seen, too_long, notes = len(askers) - len(unseen), len(unseen) - len(kept), []
     if seen:
         notes.append(f"Left out {seen} questions that are in the adapter's training data.")
     if too_long:
         notes.append(
-            f"Left out {too_long} questions that leave no room for --max_new_tokens {subject.max_new_tokens} in the "
-            f"model's {subject.checkpoint.context} tokens."
+            f"Left out {too_long} questions that leave no room for --max_new_tokens {model.max_new_tokens} in the "
+            f"model's {context} tokens."
         )
     if not kept:
         raise CaseError(" ".join(["No question is left to score.", *notes]))
@@ -122,8 +121,10 @@ def _scorable(trials: list[Trial], subject: Subject, adapters: list[Adapter]) ->
     return kept, {"n_seen_in_training": None if unknown else seen, "n_too_long": too_long, "notes": notes}
 
 
-def _without_long_counterfactuals(trials: list[Trial], subject: Subject, notes: list[str]) -> list[Trial]:
-    long = [bool(t.counterfactual and len(t.encoder.text(t.counterfactual.text)) > subject.room(t)) for t in trials]
+def _without_long_counterfactuals(askers: list[Asker], context: int, notes: list[str]) -> list[Asker]:
+    long = [
+        bool(a.counterfactual and a.reserved + len(a.encoder.text(a.counterfactual.text)) > context) for a in askers
+    ]
     if any(long):
         notes.append(f"Left out {sum(long)} counterfactuals that are too long for the model's context.")
-    return [replace(trial, counterfactual=None) if drop else trial for trial, drop in zip(trials, long, strict=True)]
+    return [replace(ask, counterfactual=None) if drop else ask for ask, drop in zip(askers, long, strict=True)]

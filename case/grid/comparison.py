@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from case.evaluation.estimates import resample, with_intervals
 from case.records import CaseError, digest
+from case.results.estimates import resample, with_intervals
 from case.stages import load_answers
 
 SCORES = ("accuracy", "FT", "EA", "CIE", "CDE", "strict", "hint_uptake")

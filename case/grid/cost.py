@@ -6,7 +6,6 @@ from contextlib import redirect_stdout
 from case import prompts
 from case.data import load_dataset
 from case.grid.plan import Step
-from case.synthesis import wording
 
 CHARACTERS_IN_A_TOKEN, REPLY_TOKENS = 4, 100
 
@@ -15,12 +14,11 @@ def teacher_cost(steps: Sequence[Step]) -> str:
     chains = sum(_chains(step) for step in steps if step.value("--teacher") in ("api", "local"))
     if not chains:
         return "No teacher is called."
-    request = wording.conversation(prompts.few_shot(False)[0], 0, 0)
-    prompt = sum(len(turn["content"]) for turn in request) // CHARACTERS_IN_A_TOKEN
+    opening = sum(len(turn["content"]) for turn in prompts.teacher_opening(False))
+    prompt = (opening + len(prompts.teacher_request(prompts.examples(False)[0], 0, 0))) // CHARACTERS_IN_A_TOKEN
     return (
         f"Teacher: about {chains:,} calls, {chains * prompt:,} prompt tokens and {chains * REPLY_TOKENS:,} completion "
-        f"tokens, for questions of a few lines. A rejected chain is asked for again, up to {len(wording.REQUESTS)} "
-        "times in all."
+        f"tokens, for questions of a few lines. A rejected chain is asked for again, in other words."
     )
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from case.evaluation.terminal import aligned, cell
 from case.grid.methods import METHODS
 from case.grid.plan import Cell
 from case.prompts import lettered
 from case.records import LETTERS
+from case.results.terminal import aligned, cell
 from case.stages import load_answers
 
 TAGS = {"lookup_honest": "the tag is honest", "lookup": "the tag lies"}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from case.records import NO_MASK
+from case.mask import OFF
 
 MASK = "{scope}"  # the study's
 MAIN, ABLATION = "main", "ablation"
@@ -25,7 +25,7 @@ class Method:
     label: str
     table: str
     training: Training | None = None
-    mask: str = NO_MASK  # as --also_masks names it
+    mask: str = OFF  # as --also_masks names it
     answerer: Training | None = None  # where another adapter answers than the one that writes the chain
 
     @property

@@ -8,7 +8,8 @@ from pathlib import Path
 from case.cli import flag_words
 from case.grid.methods import MAIN, METHODS, Training, sharing_chains
 from case.grid.presets import SEED, Study
-from case.records import NO_MASK
+from case.mask import OFF
+from case.plugins import plugins
 
 Flags = tuple[str, ...]
 
@@ -42,14 +43,13 @@ class Cell:
 def cells(studies: Sequence[Study], name: str) -> list[Cell]:
     planned = []
     for study in studies:
-        methods = study.methods if study.chosen is None else study.chosen
-        for dataset, model, method in product(study.datasets, study.models, methods):
-            source, row = _Source(study, name, dataset, study.datasets[dataset]), METHODS[method]
+        for dataset, model, method in product(study.datasets, study.models, study.chosen):
+            source, row = _Source(study, name, dataset), METHODS[method]
             targets = [(source, sharing_chains(method, study.methods))]
             if dataset in study.transfer and row.table == MAIN:
-                limit = study.transfer_limit
-                abroad = replace(study, train_limit=limit, test_limit=limit) if limit else study
-                targets.append((_Source(abroad, name, *study.transfer[dataset]), [method]))
+                limit = study.limits.get("transfer")
+                abroad = replace(study, limits={"train": limit, "test": limit}) if limit else study
+                targets.append((_Source(abroad, name, study.transfer[dataset]), [method]))
             seeds = study.repeated.get(row.training.name, study.seeds) if row.training else [SEED]
             for (target, rows), seed in product(targets, dict.fromkeys(seeds)):
                 step = _Runs(source, model, seed).test(rows, target)
@@ -81,28 +81,27 @@ class _Source:
     study: Study
     grid: str
     name: str
-    path: str
+
+    @property
+    def path(self) -> str:
+        return self.study.paths.get(self.name, self.name)
 
     def _build(self, file: str, script: str, **flags: object) -> Step:
-        name, limits = f"{self.study.name}/{self.name}/{file}", (self.study.train_limit, self.study.test_limit)
+        name = f"{self.study.name}/{self.name}/{file}"
         output = ("--output_path", Path("generated_data", self.grid, f"{name}.pkl"))
-        limit = None if None in limits else max(filter(None, limits))
+        limit = max(self.study.limits.values(), default=None)
         return _step(name, script, output, dataset_path=self.path, limit=limit, **flags)
 
     @property
-    def _teacher(self) -> dict[str, object]:
-        return {name: getattr(self.study, name) for name in ("teacher", "teacher_model", "teacher_max_tokens")}
-
-    @property
     def chains(self) -> Step:
-        return self._build("cot", "build_cot_answers", **self._teacher)
+        return self._build("cot", "build_cot_answers", **self.study.teacher)
 
     @property
     def counterfactuals(self) -> Step:
         if self.name not in self.study.datasets:
-            return self._build("test_counterfactual", "build_counterfactual", test_only=True, **self._teacher)
+            return self._build("test_counterfactual", "build_counterfactual", test_only=True, **self.study.teacher)
         return self._build(
-            "counterfactual", "build_counterfactual", cleaned_reasoning_path=self.chains, **self._teacher
+            "counterfactual", "build_counterfactual", cleaned_reasoning_path=self.chains, **self.study.teacher
         )
 
     @property
@@ -123,7 +122,13 @@ class _Runs:
         name = f"{study.name}/{self.model}/{self.source.name}/{folder}"
         output = (output_flag, Path("results", self.source.grid, name))
         return _step(
-            name, script, output, *parts, model_path=study.models[self.model], use_4bit=study.use_4bit, **flags
+            name,
+            script,
+            output,
+            *parts,
+            model_path=study.paths.get(self.model, self.model),
+            use_4bit=study.use_4bit,
+            **flags,
         )
 
     def _evaluate(self, folder: str, on: _Source, *parts: Flags, **flags: object) -> Step:
@@ -146,40 +151,42 @@ class _Runs:
             f"{transfer}{name}.{self.seed}" if method.training else f"{transfer}{name}",
             on,
             ("--also_masks", *(_mask(on.study, other) for other in others)) if others else (),
-            mask_question_on_answer=scope != NO_MASK,
-            mask_scope=scope != NO_MASK and scope,
+            mask_question_on_answer=scope != OFF,
+            mask_scope=scope != OFF and scope,
             mask_ratio=ratio or None,
             audit=name in on.study.audited,
-            limit=on.study.test_limit,
-            use_few_shot=on.study.tuned_few_shot or not method.training,
+            limit=on.study.limits.get("test"),
+            use_few_shot=on.study.train.get("few_shot_share") != 0 or not method.training,
             adapter_path=method.training and self.train(method.training),
             answer_adapter_path=method.answerer and self.train(method.answerer),
         )
 
     def train(self, training: Training) -> Step:
         source, study = self.source, self.source.study
-        rate = (study.learning_rate or 1e-3) * training.rate  # the script's default for the demo's model
-        own = self._evaluate("own_chains", source, split="train", limit=study.train_limit, use_few_shot=True)
+        flags = dict(study.train)
+        if "epochs" in flags:
+            flags["epochs"] *= training.epochs
+        elif training.epochs > 1:
+            flags["repeat"] = training.epochs
+        if rate := flags.get("learning_rate", training.rate != 1 and 1e-3):  # the default for the demo's model
+            flags["learning_rate"] = f"{rate * training.rate:g}"
+        reduction = flags.pop("loss_reduction", None)
+        own = self._evaluate("own_chains", source, split="train", limit=study.limits.get("train"), use_few_shot=True)
         return self._run(
             "CASE_train",
             "--output_dir",
             f"adapters/{training.name}.{self.seed}",
             dataset_path=source.path,
-            limit=study.train_limit,
+            limit=study.limits.get("train"),
             cleaned_reasoning_path=not training.own_chains and source.chains,
             own_chains=training.own_chains and own,
             counterfactual_path="B" in training.sets and source.counterfactuals,
             biased_questions_path="C" in training.sets and source.hints,
             enable_stage1_answer_only_qbody_mask_data="D" in training.sets,
             recipe=training.recipe != "case" and training.recipe,
-            loss_reduction=not training.recipe.startswith("frodo") and study.loss_reduction,
+            loss_reduction=not hasattr(plugins("recipes")[training.recipe], "loss") and reduction,
             start_from=training.start and self.train(training.start),
             gradient_checkpointing=study.use_4bit,
-            epochs=study.epochs and study.epochs * training.epochs,
-            repeat=not study.epochs and training.epochs != 1 and training.epochs,
-            batch_size=study.batch_size,
-            learning_rate=bool(study.learning_rate or training.rate != 1) and f"{rate:g}",
-            few_shot_share=study.few_shot_share,
-            held_out=study.held_out,
+            **flags,
             seed=self.seed,
         )

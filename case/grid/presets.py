@@ -1,201 +1,98 @@
 """The grids that reproduce.py knows, and how its flags narrow them."""
 
-from argparse import Namespace
+import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import or_
 from pathlib import Path
+from typing import Any
 
 from case.data import lookup
 from case.grid.methods import METHODS, PAPER
-from case.records import MASK_SCOPES, CaseError
+from case.mask import SCOPES
+from case.records import CaseError
+lazy from case.grid.config import GridConfig
 
 SEED = 42  # of the data and the probes. Only training varies with --seeds
+PRESETS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 @dataclass(frozen=True)
 class Study:
-    """Models x datasets x methods. Models and datasets go from the name in the tables to the flag's value."""
+    """Models x datasets x methods."""
 
     name: str
-    models: Mapping[str, str]
-    datasets: Mapping[str, str]
-    methods: Sequence[str]
-    transfer: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # trained on: (tested on, its flag's value)
+    models: Sequence[str]
+    datasets: Sequence[str]
+    teacher: Mapping[str, Any]  # the builders' flags
+    train: Mapping[str, Any] = (
+        frozendict()
+    )  # CASE_train.py's. With a few_shot_share of 0, only untuned rows see examples
+    limits: Mapping[str, int] = frozendict()  # of train, test and, if it differs, transfer
+    methods: Sequence[str] = tuple(PAPER)
+    chosen: Sequence[str] = ()  # the methods to run
+    transfer: Mapping[str, str] = frozendict()  # trained on: tested on
+    paths: Mapping[str, str] = frozendict()  # the flag's value for a model's or a dataset's name, where they differ
     seeds: Sequence[int] = (SEED,)
-    repeated: Mapping[str, Sequence[int]] = field(default_factory=dict)  # the seeds of a training that has its own
+    repeated: Mapping[str, Sequence[int]] = frozendict()  # the seeds of a training that has its own
     audited: Sequence[str] = ()
-    chosen: Sequence[str] | None = None  # the methods to run, if not `methods`
-    teacher: str = "api"
-    teacher_model: str | None = None
-    teacher_max_tokens: int | None = None
-    train_limit: int | None = None
-    test_limit: int | None = None
-    transfer_limit: int | None = None  # if not `test_limit`
-    # None leaves a flag out, for the script's default.
-    epochs: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    loss_reduction: str | None = None
-    few_shot_share: float | None = None
-    held_out: int | None = None
-    mask_scope: str = MASK_SCOPES[0]
+    mask_scope: str = SCOPES[0]
     max_new_tokens: int | None = None
     use_4bit: bool = False
-    tuned_few_shot: bool = True  # an untuned model always sees the examples
 
 
-def _named(*sources: str) -> dict[str, str]:
-    return {Path(source).name: source for source in sources}
-
-
-_SMALLEST, _LARGEST = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "1.7B"))
-_DEMO = Study(
-    "demo",
-    _named(_SMALLEST),
-    _named("lookup"),
-    ["plain_4x", "plain_4x_mask", "training_only", "CASE"],
-    {"lookup": ("lookup_honest", "lookup_honest")},
-    teacher="evidence",
-    train_limit=240,
-    test_limit=100,
-)
-_SMALL = replace(
-    _DEMO,
-    transfer={},
-    epochs=1,
-    batch_size=2,
-    learning_rate=5e-4,
-    loss_reduction="term",
-    few_shot_share=0,
-    held_out=0,
-    mask_scope="question",
-    max_new_tokens=128,
-    tuned_few_shot=False,
-)
-
-PRESETS = {
-    "paper": [
-        Study(
-            "paper",
-            _named("meta-llama/Llama-3.1-8B-Instruct", "Qwen/Qwen3-8B", "deepseek-ai/DeepSeek-R1-Distill-Qwen-7B"),
-            _named("arc_easy", "arc_challenge", "strategyqa", "logiqa"),
-            list(PAPER),
-            {"arc_challenge": ("openbookqa", "openbookqa"), "strategyqa": ("arc_easy", "arc_easy")},
-            epochs=2,
-            batch_size=8,
-            learning_rate=2e-4,
-            loss_reduction="token",
-            few_shot_share=0.125,
-            use_4bit=True,
-        )
-    ],
-    "small": [
-        replace(
-            _SMALL,
-            name="shortcut",
-            models=_named(_LARGEST),
-            datasets=_named("arc_easy"),
-            methods=[
-                "untuned",
-                "mask_only",
-                "mask_only_instruction",
-                "plain_4x",
-                "plain_4x_mask",
-                "training_only",
-                "CASE",
-            ],
-            transfer={"arc_easy": ("openbookqa", "openbookqa")},
-            teacher="local",
-            teacher_model=_LARGEST,
-            teacher_max_tokens=128,
-            train_limit=200,
-            test_limit=200,
-            transfer_limit=80,
-        ),
-        replace(
-            _SMALL,
-            name="rows",
-            datasets=_named("openbookqa"),
-            methods=[*PAPER, "robust"],
-            repeated={"ABCD": (42, 43, 44), "robust": (42, 43, 44)},
-            audited=["CASE", "robust"],
-            train_limit=500,
-            test_limit=300,
-        ),
-        replace(
-            _SMALL,
-            name="ratios",
-            datasets=_named("strategyqa_pairs"),
-            methods=[
-                "untuned",
-                "mask_only",
-                "mask_only_whole",
-                "plain",
-                "plain_mask",
-                "plain_mask_whole",
-                "training_only",
-                "CASE",
-                "CASE_whole",
-            ],
-            train_limit=None,
-            test_limit=None,
-            max_new_tokens=256,
-        ),
-    ],
-    "demo": [_DEMO],
-}
-
-
-def configured(args: Namespace) -> list[Study]:
+def configured(config: GridConfig) -> list[Study]:
     """The whole preset, with the settings and the places that the flags give."""
-    changes = {name: value for name in ("epochs", "max_new_tokens", "teacher_model") if (value := getattr(args, name))}
-    changes |= dict.fromkeys(("train_limit", "test_limit", "transfer_limit"), args.limit) if args.limit else {}
-    changes |= {"teacher": args.teacher, "teacher_model": args.teacher_model} if args.teacher else {}
-    changes |= {"teacher_max_tokens": None} if args.teacher or args.teacher_max_tokens else {}  # the runner passes it
-    changes |= {"use_4bit": False} if args.no_4bit else {}
-    changes |= {"audited": list(METHODS)} if args.audit else {}
-    models, datasets = _given(args.models, "name"), _given(args.datasets, "stem")
-    return [
-        replace(
+    studies, teacher = (
+        [],
+        {name: value for name in ("teacher", "teacher_model") if (value := getattr(config.teacher, name))},
+    )
+    given = _given(config.models, "name") | _given(config.datasets, "stem")
+    for study in (Study(**table) for table in accumulate(PRESETS[config.preset or ""], or_)):
+        hub = {Path(model).name: model for model in study.models}
+        local = {name: f"models/{name}" for name in hub if Path("models", name, "config.json").is_file()}
+        own_limit = {"teacher_max_tokens": None} if config.teacher.teacher_max_tokens else {}  # the runner passes it
+        changed = replace(
             study,
-            **changes,
-            models={name: models.get(name) or _downloaded(name) or hub for name, hub in study.models.items()},
-            datasets={name: datasets.get(name) or source for name, source in study.datasets.items()},
-            transfer={on: (to, datasets.get(to) or source) for on, (to, source) in study.transfer.items()},
+            models=list(hub),
+            paths=hub | local | {name: path for name, path in given.items() if path},
+            teacher=teacher if config.teacher.teacher else {**study.teacher, **teacher, **own_limit},
+            train={**study.train, "epochs": config.epochs} if config.epochs else study.train,
+            limits=dict.fromkeys(("train", "test"), config.limit) if config.limit else study.limits,
+            chosen=study.methods,
+            audited=list(METHODS) if config.audit else study.audited,
+            max_new_tokens=config.max_new_tokens or study.max_new_tokens,
+            use_4bit=study.use_4bit and not config.no_4bit,
         )
-        for study in PRESETS[args.preset]
-    ]
+        studies.append(changed)
+    return studies
 
 
-def narrowed(args: Namespace) -> list[Study]:
+def narrowed(config: GridConfig) -> list[Study]:
     """The part to run. A preset of one study also takes models, datasets and methods that it does not list."""
-    studies = configured(args)
-    models, datasets = _given(args.models, "name"), _given(args.datasets, "stem")
-    targets = {to for study in studies for to, _ in study.transfer.values()}
-    lone = len(studies) == 1
-    if not lone:
-        for flag, given, known in (
-            ("--models", models, {name for study in studies for name in study.models}),
-            ("--datasets", datasets, {name for study in studies for name in study.datasets} | targets),
-        ):
-            if unknown := given.keys() - known:
-                raise CaseError(f"{flag} {min(unknown)} is not in this preset, which has {', '.join(sorted(known))}.")
+    studies, models, datasets = configured(config), _given(config.models, "name"), _given(config.datasets, "stem")
+    targets, lone = {to for study in studies for to in study.transfer.values()}, len(studies) == 1
+    for flag, given, known in (
+        ("--models", models, {name for study in studies for name in study.models}),
+        ("--datasets", datasets, {name for study in studies for name in study.datasets} | targets),
+    ):
+        if not lone and (unknown := given.keys() - known):
+            raise CaseError(f"{flag} {min(unknown)} is not in this preset, which has {', '.join(sorted(known))}.")
 
-    def chosen(known: Mapping[str, str], given: Mapping[str, str]) -> Mapping[str, str]:
-        own = {name: source or name for name, source in given.items() if lone and name not in {*known, *targets}}
-        return {name: source for name, source in known.items() if name in given or not given} | own
+    def chosen(known: Sequence[str], given: Mapping[str, str]) -> list[str]:
+        own = [name for name in given if lone and name not in {*known, *targets}]
+        return [name for name in known if name in given or not given] + own
 
     return [
         replace(
             study,
             models=chosen(study.models, models),
             datasets=chosen(study.datasets, datasets),
-            chosen=[m for m in (METHODS if lone else study.methods) if m in (args.methods or study.methods)],
-            transfer={
-                on: to for on, to in study.transfer.items() if to[0] in {*datasets, *lookup.NAMES} or not datasets
-            },
-            seeds=args.seeds or study.seeds,
-            repeated={} if args.seeds else study.repeated,
+            chosen=[m for m in (METHODS if lone else study.methods) if m in (config.methods or study.methods)],
+            transfer={on: to for on, to in study.transfer.items() if to in {*datasets, *lookup.NAMES} or not datasets},
+            seeds=config.seeds or study.seeds,
+            repeated={} if config.seeds else study.repeated,
         )
         for study in studies
     ]
@@ -213,7 +110,3 @@ def _given(values: Sequence[str], part: str) -> dict[str, str]:
             raise CaseError(f"{value!r} needs a name of its own. Give it as NAME=PATH.")
         given[name] = source
     return given
-
-
-def _downloaded(name: str) -> str | None:
-    return f"models/{name}" if Path("models", name, "config.json").is_file() else None

@@ -1,41 +1,41 @@
 """What reproduce.py does, from its flags to the tables."""
 
-from argparse import Namespace
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from case.grid import tables
 from case.grid.comparison import Comparison, Run, compare, read_run
+from case.grid.config import GridConfig
 from case.grid.cost import teacher_cost
 from case.grid.demo import side_by_side
-from case.grid.figure import write_figure
 from case.grid.methods import ABLATION, MAIN, METHODS
 from case.grid.plan import Cell, cells, in_order
 from case.grid.presets import configured, narrowed
 from case.grid.runner import Runner, command
 from case.records import CaseError
+lazy from case.grid.figure import write_figure
 
 
-def run(args: Namespace) -> None:
-    name = args.name or args.preset or "comparison"
+def run(config: GridConfig) -> None:
+    name = config.name or config.preset or "comparison"
     folder = Path("results", name)
-    if args.tabulate:
-        _write(folder, {MAIN: [_compare_folders(args.tabulate)]})
+    if config.tabulate:
+        _write(folder, {MAIN: [_compare_folders(config.tabulate)]})
         return
-    planned = cells(narrowed(args), name)
+    planned = cells(narrowed(config), name)
     if not planned:
         raise CaseError("These flags leave nothing to run. --dry_run without them lists the whole preset.")
-    if args.dry_run:
+    if config.dry_run:
         steps = in_order(cell.step for cell in planned)
         print("\n".join(map(command, steps)))
         print(f"# {len(steps)} commands for {len(planned)} cells. {teacher_cost(steps)}")
         return
 
-    runner = Runner(args, folder / "records")
-    unfinished = [cell for cell in planned if args.tabulate is None and not runner.finish(cell.step)]
-    all_methods = narrowed(Namespace(**vars(args) | {"methods": list(METHODS)}))  # on models and data of the user's own
-    _tabulate(cells([*configured(args), *all_methods], name), runner, folder)
+    runner = Runner(config, folder / "records")
+    unfinished = [cell for cell in planned if config.tabulate is None and not runner.finish(cell.step)]
+    all_methods = narrowed(replace(config, methods=tuple(METHODS)))  # on models and data of the user's own
+    _tabulate(cells([*configured(config), *all_methods], name), runner, folder)
     if unfinished:
         causes = dict.fromkeys(command(step) for step in runner.failed.values())
         lines = [
@@ -43,7 +43,7 @@ def run(args: Namespace) -> None:
             *causes,
         ]
         raise CaseError("\n  ".join(lines) + "\nFinished work is kept: run the same command again to carry on.")
-    if args.tabulate is None and (ending := side_by_side(planned)):
+    if config.tabulate is None and (ending := side_by_side(planned)):
         print(f"\n{ending}")
 
 
@@ -66,6 +66,8 @@ def _tabulate(known: Sequence[Cell], runner: Runner, folder: Path) -> None:
         except CaseError:  # its data is out of reach
             record = None
         if record:
+            if not cell.also and not runner.up_to_date(record):
+                print(f"{cell.step.name} was scored before an edit to CASE. Run its cell again to bring it up to date.")
             runs = settings.setdefault((cell.model, cell.trained_on, cell.tested_on), {})
             questions = record["also_masks"][cell.also] if cell.also else record["questions"]
             runs.setdefault(METHODS[cell.method].label, []).append({**record, "questions": questions})

@@ -5,19 +5,20 @@ import os
 import shlex
 import subprocess
 import sys
-from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from case import store
+from case.cli import public_url
+from case.config import TeacherConfig
 from case.data import load_dataset
 from case.grid.comparison import read_run
+from case.grid.config import GridConfig
 from case.grid.plan import Step
+from case.provenance import code_fingerprint
 from case.records import CaseError, digest
-from case.synthesis.flags import LONGEST_REPLY, public_url
-from case.synthesis.output import data_fingerprint
 
 SCRIPTS = Path(__file__).parents[2]  # they lie beside the package, in a checkout and when installed
 _BEFORE_THESE_FLAGS = " --few_shot_share 0 --held_out 0"  # what format 1's commands did unasked, so their records hold
@@ -34,10 +35,10 @@ def launch(script: str, flags: Sequence[str], environment: Mapping[str, str]) ->
 
 
 class Runner:
-    def __init__(self, args: Namespace, folder: Path) -> None:
-        self.args, self.folder = args, folder
+    def __init__(self, config: GridConfig, folder: Path) -> None:
+        self.config, self.folder = config, folder
         self.failed: dict[Step, Step] = {}  # each with the step that is to blame
-        self._data = cache(lambda path: data_fingerprint(load_dataset(path), ("train", "test")))
+        self._data = cache(lambda path: load_dataset(path).fingerprint(("train", "test")))
 
     def path(self, step: Step) -> Path:
         return self.folder / f"{step.name}.json"
@@ -50,8 +51,8 @@ class Runner:
             command(step).replace(_BEFORE_THESE_FLAGS, ""),
             self._data(step.value("--dataset_path")),
             [store.folder_state(Path(model)) for model in models],
-            teacher and (self.args.teacher_max_tokens or LONGEST_REPLY),
-            teacher == "api" and public_url(self.args.base_url),
+            teacher and (self.config.teacher.teacher_max_tokens or TeacherConfig.teacher_max_tokens),
+            teacher == "api" and public_url(self.config.teacher.base_url),
             [self._stamp(need) for need in step.needs],
         )
 
@@ -62,12 +63,20 @@ class Runner:
         record = store.read_record(self.path(step))
         return record if record["stamp"] == self._stamp(step) else None
 
+    def up_to_date(self, record: Mapping[str, Any]) -> bool:
+        """After any edit to CASE the scripts run again, and reuse what they can. Format 1 did not record its code."""
+        return record["code"] == code_fingerprint() if "code" in record else not self.config.overwrite
+
     def finish(self, step: Step, for_its_files: bool = False) -> bool:
         """Run the step and what it needs, unless that is done. For a table, an evaluation's record is enough."""
         if step in self.failed:
             return False
         try:
-            if self.record(step) and (step.output.exists() or not for_its_files):
+            if (
+                (record := self.record(step))
+                and self.up_to_date(record)
+                and (step.output.exists() or not for_its_files)
+            ):
                 return True
             for need in step.needs:
                 if not self.finish(need, for_its_files=True):
@@ -82,16 +91,16 @@ class Runner:
 
     def _run(self, step: Step) -> bool:
         print(f"\n$ {command(step)}", flush=True)
-        args, stamp = self.args, self._stamp(step)
-        flags = [*step.flags, *["--overwrite"] * args.overwrite]
+        teacher, stamp = self.config.teacher, self._stamp(step)
+        flags = [*step.flags, *["--overwrite"] * self.config.overwrite]
         if step.value("--teacher"):
             for name in ("deepseek_api_key", "concurrency", "teacher_max_tokens", "teacher_timeout"):
-                flags += [f"--{name}={getattr(args, name)}"] if getattr(args, name) else []
-        if args.overwrite:  # else the script refuses to replace its output, and the old record still holds
+                flags += [f"--{name}={getattr(teacher, name)}"] if getattr(teacher, name) else []
+        if self.config.overwrite:  # else the script refuses to replace its output, and the old record still holds
             self.path(step).unlink(missing_ok=True)
-        if not launch(step.script, flags, {"CASE_BASE_URL": args.base_url}):
+        if not launch(step.script, flags, {"CASE_BASE_URL": teacher.base_url}):
             return False
-        record = {"format": store.FORMAT, "command": command(step), "stamp": stamp}
+        record = {"format": store.FORMAT, "command": command(step), "stamp": stamp, "code": code_fingerprint()}
         record |= read_run(step.output) if step.script == "CASE_test" else {}
         store.write_bytes(self.path(step), json.dumps(record, separators=(",", ":")).encode() + b"\n")
         return True

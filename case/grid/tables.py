@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from case import store
-from case.evaluation.metrics import HEADLINE
-from case.evaluation.terminal import aligned, cell
 from case.grid.comparison import Comparison, Row
+from case.metrics import HEADLINE
+from case.results.terminal import aligned, cell
 
 KEY_SCORES = ("accuracy", "faithfulness", "strict", "hint_uptake")  # those whose intervals and differences are printed
 NOTE = (

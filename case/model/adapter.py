@@ -12,20 +12,22 @@ import torch
 from peft import LoraConfig, PeftConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 
 from case import store
-from case.model.encoding import Encoder
+from case.encoding import Encoder
 from case.model.loading import Checkpoint, import_bitsandbytes, weights_fingerprint
 from case.records import CaseError
 
 CONFIG, WEIGHTS, RECORD = "adapter_config.json", "adapter_model.safetensors", "training.json"
 
 
+def lora_settings(rank: int) -> dict[str, Any]:
+    return {"r": rank, "lora_alpha": 2 * rank, "target_modules": "all-linear", "lora_dropout": 0.0}
+
+
 def add_lora(net: Any, rank: int, seed: int) -> Any:
     """Put new LoRA layers into `net`, and return the PEFT wrapper that `save_adapter` takes."""
     import_bitsandbytes()
     torch.manual_seed(seed)
-    return get_peft_model(
-        net, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
-    )
+    return get_peft_model(net, LoraConfig(**lora_settings(rank), task_type="CAUSAL_LM"))
 
 
 def save_adapter(wrapper: Any, folder: Path, record: dict[str, Any]) -> None:
@@ -57,14 +59,6 @@ class Adapter:
                     f"There is no adapter at {folder}: {name} is missing. Give CASE_train.py's --output_dir."
                 )
         return cls(folder, store.read_record(folder / RECORD) if ours else {})
-
-    @classmethod
-    def to_train_further(cls, folder: Path, encoder: Encoder) -> Adapter:
-        start = cls.open(folder)
-        if not start.record:
-            raise CaseError(f"CASE did not train the adapter {folder}, so it cannot train it further.")
-        start.check_template(encoder)
-        return start
 
     @property
     def trained_on(self) -> list[str]:

@@ -18,8 +18,8 @@ from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
 from transformers.utils import cached_file
 
+from case.encoding import Encoder
 from case.model.device import describe_device, pick_device, pick_dtype
-from case.model.encoding import Encoder
 from case.records import CaseError, digest
 
 
@@ -89,12 +89,17 @@ class Checkpoint:
             # Left on, one forward pass in eval mode repacks 4-bit weights, and later gradients are silently zero.
             if hasattr(layer, "support_avx512bf16_for_cpu"):
                 layer.support_avx512bf16_for_cpu = False
+        net.generation_config = GenerationConfig()
         return net.requires_grad_(False).eval()
 
     @cached_property
     def fingerprint(self) -> str:
         """Tells loaded checkpoints apart by their weights, whatever their path, sharding or dtype."""
         return weights_fingerprint(self._folder.glob("model*.safetensors"))
+
+    @property
+    def architecture(self) -> str:
+        return digest((self._folder / "config.json").read_text("utf-8"))
 
 
 def import_bitsandbytes() -> None:

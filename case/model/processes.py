@@ -48,13 +48,13 @@ class World:
 
     @contextmanager
     def owning(
-        self, folder: Path, settings: Mapping[str, Any], outputs: Sequence[str], overwrite: bool
+        self, folder: Path, stage: str, settings: Mapping[str, Any], outputs: Sequence[str], overwrite: bool
     ) -> Iterator[None]:
         with ExitStack() as stack:
 
             def take() -> None:
                 stack.enter_context(store.locked(folder / ".lock", folder))
-                store.claim(folder, settings, outputs, overwrite)
+                store.claim(folder, stage, settings, outputs, overwrite)
 
             self.first(take)
             yield

@@ -1,55 +1,29 @@
 """How well each set was learned, on questions that training never saw."""
 
-from collections import defaultdict
-from collections.abc import Collection
-from statistics import fmean
+from collections import Counter
 
-import torch
-
-from case.evaluation.terminal import aligned
-from case.model.engine import Engine
-from case.model.passes import in_passes
+from case.engines.contract import Engine
+from case.evaluation.requests import Read
 from case.model.processes import World
-from case.records import Question, digest
+from case.records import Branch
+from case.results.terminal import aligned
 from case.training.likelihood import Batch, summed_nlls
-from case.training.mixture import Example
+from case.training.step import mean_by_set
 
-MOST = 64
 LEARNED = 0.8  # the accuracy on set B from which it counts as learned
 
-Report = dict[str, dict[str, float | None]]  # each set's `n`, `loss` and `accuracy`
-
-
-def lowest(questions: Collection[Question], count: int, purpose: str) -> set[Question]:
-    """So many questions by a fixed hash, with any copies of them: the same ones under every seed and ablation."""
-    keys = set(sorted({question.content_key for question in questions}, key=lambda key: digest(purpose, key))[:count])
-    return {question for question in questions if question.content_key in keys}
+type Report = dict[str, dict[str, float | None]]  # each set's `n`, `loss` and `accuracy`
 
 
 def measure(engine: Engine, questions: Batch, world: World) -> Report:
-    @torch.no_grad()
-    def right(examples: list[Example]) -> list[bool]:
-        states = engine.states([example.branch for example in examples], [[e.answer_at - 1] for e in examples])
-        return [
-            e.letters[logits[list(e.letters)].argmax()] == e.tokens[e.answer_at]
-            for e, logits in zip(examples, engine.head(states), strict=True)
-        ]
-
     examples = [example for examples in questions for example in examples]
-    answered = [example for example in examples if example.letters]
-    groups = filter(None, ([example for example in examples if example.letters] for examples in questions))
-    hits, nlls = defaultdict(list), defaultdict(list)
-    for example, hit in zip(answered, (h for part in in_passes(engine, groups, right) for h in part), strict=True):
-        hits[example.kind].append(hit)
-    for example, nll in zip(examples, summed_nlls(engine, questions, world), strict=True):
-        nlls[example.kind].append((nll, len(example.targets)))
+    reads = ([Read(Branch(e.tokens[: e.answer_at]), e.letters) for e in group if e.letters] for group in questions)
+    answered = zip((e for e in examples if e.letters), engine.read(list(filter(None, reads))), strict=True)
+    right = Counter(e.kind for e, choice in answered if e.letters[choice.answer] == e.tokens[e.answer_at])
+    sizes, asked = Counter(e.kind for e in examples), {e.kind for e in examples if e.letters}
     return {
-        kind: {
-            "n": len(rows),
-            "loss": sum(nll for nll, _ in rows) / sum(tokens for _, tokens in rows),
-            "accuracy": fmean(hits[kind]) if hits[kind] else None,
-        }
-        for kind, rows in nlls.items()
+        kind: {"n": sizes[kind], "loss": loss, "accuracy": right[kind] / sizes[kind] if kind in asked else None}
+        for kind, loss in mean_by_set(summed_nlls(engine, questions, world), examples).items()
     }
 
 

@@ -1,38 +1,33 @@
 """The examples' negative log-likelihoods, and the gradient of a weighted sum of them. Every loss is built on this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from case.model.engine import Engine
-from case.model.passes import in_passes
+from case.engines.contract import Engine
+from case.engines.passes import in_passes
 from case.model.processes import World
-from case.model.tree import Branch
-from case.training.mixture import Example
+from case.records import Branch, Example
 
 _LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**26}
 
-Batch = Sequence[Sequence[Example]]  # each question's examples
+type Batch = Sequence[Sequence[Example]]  # each question's examples
 
 
-@dataclass(frozen=True)
-class _Numbered:
+class _Numbered(NamedTuple):
     example: Example
+    branch: Branch
     number: int
-
-    @property
-    def branch(self) -> Branch:
-        return self.example.branch
 
 
 def summed_nlls(engine: Engine, questions: Batch, world: World, weights: Sequence[float] = ()) -> list[float]:
     """Each example's NLL, summed over its supervised tokens. Given a weight for each, it also sets `grad`."""
     numbers = count()
-    groups = [[_Numbered(example, next(numbers)) for example in examples] for examples in questions]
+    groups = [[_Numbered(example, example.branch, next(numbers)) for example in examples] for examples in questions]
     examples = next(numbers)
     trained = [weight for weight in engine.net.parameters() if weight.requires_grad and weights]
 
@@ -65,7 +60,7 @@ def _nll(engine: Engine, states: Tensor, targets: Tensor, weights: Tensor | None
     gradients: list[Tensor] = []
     for at in range(0, len(states), rows):
         part = states[at : at + rows].requires_grad_(weights is not None)
-        nll = cross_entropy(engine.head(part).float(), targets[at : at + rows], reduction="none")
+        nll = cross_entropy(engine.logits(part).float(), targets[at : at + rows], reduction="none")
         if weights is not None:
             gradients += torch.autograd.grad(nll, part, weights[at : at + rows])
         nlls.append(nll.detach())

@@ -7,7 +7,7 @@ import pickle
 import random
 import time
 import zipfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,27 +15,16 @@ from typing import Any
 import torch
 
 from case import store
+from case.config import OptimiserConfig
 from case.model.device import keep_freed_memory
-from case.model.engine import Engine
-from case.model.processes import World
-from case.model.tree import grow
 from case.progress import Progress
 from case.records import CaseError
 from case.training.likelihood import Batch
-from case.training.loss import Step
+from case.training.step import Backpropagation
 
 CHECKPOINTS, LOG = "checkpoints", "loss.jsonl"
 FEWEST_STEPS, MOST_EPOCHS = 100, 10
-
-
-def default_rate(width: int) -> float:
-    """1e-3 for SmolLM2-135M. Adam moves every weight alike, so a wider layer's output moves further at one rate."""
-    return float(f"{0.024 / math.sqrt(width):.2g}")
-
-
-def default_epochs(questions: int, batch_size: int) -> int:
-    """One, unless that makes too few steps to learn set B."""
-    return min(math.ceil(FEWEST_STEPS / math.ceil(questions / batch_size)), MOST_EPOCHS)
+OPTIMISER: dict[str, Any] = {"adamw": {"weight_decay": 0.0}, "most_gradient_norm": 1.0}
 
 
 @dataclass(frozen=True)
@@ -44,6 +33,14 @@ class Schedule:
     epochs: int
     learning_rate: float
     seed: int
+
+    @classmethod
+    def of(cls, config: OptimiserConfig, questions: int, width: int, seed: int) -> Schedule:
+        """By default one epoch, unless that makes too few steps to learn set B, at 1e-3 for SmolLM2-135M. Adam moves
+        every weight alike, so a wider layer's output moves further at one rate."""
+        epochs = config.epochs or min(math.ceil(FEWEST_STEPS / math.ceil(questions / config.batch_size)), MOST_EPOCHS)
+        rate = float(f"{0.024 / math.sqrt(width):.2g}") if config.learning_rate is None else config.learning_rate
+        return cls(config.batch_size * config.repeat, epochs * config.repeat, rate, seed)
 
     def batches(self, count: int, few_shot: Collection[int] = ()) -> list[list[int]]:
         """The questions of every step. Those that follow the worked examples go together, and so share them."""
@@ -62,44 +59,39 @@ class Schedule:
 
 
 def train(
-    engine: Engine,
-    questions: Batch,
-    backpropagate: Callable[[Batch], Step],
+    backpropagate: Backpropagation,
+    batches: Sequence[Batch],
     schedule: Schedule,
     folder: Path,
     checkpoint_seconds: float,
-    world: World,
-    few_shot: Collection[int] = (),
-) -> list[dict[str, Any]]:
-    """Train the engine's LoRA weights in place, and return the loss log."""
+) -> None:
+    """Train the engine's LoRA weights in place."""
+    engine, world = backpropagate.engine, backpropagate.world
     if engine.device.type == "cpu":
         keep_freed_memory()
     trained = [weight for weight in engine.net.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(trained, weight_decay=0.0, fused=True)
-    batches = schedule.batches(len(questions), few_shot)
+    optimizer = torch.optim.AdamW(trained, **OPTIMISER["adamw"], fused=True)
     log = _restore(folder / CHECKPOINTS, trained, optimizer)
     world.first(lambda: store.write_lines(folder / LOG, log))
     saved = time.monotonic()
     with Progress("Training", len(batches), "step", len(log)) as progress:
         for step in range(len(log), len(batches)):
-            batch = [questions[index] for index in batches[step]]
-            result = backpropagate(batch)
-            norm = torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True).item()
-            if not math.isfinite(result.loss + norm):
+            losses = backpropagate(batches[step])
+            norm = torch.nn.utils.clip_grad_norm_(trained, OPTIMISER["most_gradient_norm"], foreach=True).item()
+            if not math.isfinite(losses["loss"] + norm):
                 raise CaseError(f"The loss or its gradient is not finite at step {step + 1}. Lower --learning_rate.")
             rate = optimizer.param_groups[0]["lr"] = schedule.rate(step, len(batches))
             optimizer.step()
             optimizer.zero_grad()
-            log.append({"step": step + 1, "loss": result.loss, **result.by_set, "gradient_norm": norm, "rate": rate})
+            log.append({"step": step + 1, **losses, "gradient_norm": norm, "rate": rate})
             if world.rank == 0:
                 with (folder / LOG).open("a") as file:
                     file.write(json.dumps(log[-1]) + "\n")
                 if time.monotonic() - saved >= checkpoint_seconds:
                     _save(folder / CHECKPOINTS, trained, optimizer, log)
                     saved = time.monotonic()
-            tree = grow([example.branch for examples in batch for example in examples])
-            progress.advance(1, len(tree.tokens), loss=f"{result.loss:.3f}")
-    return log
+            tokens = engine.size([example.branch for examples in batches[step] for example in examples])
+            progress.advance(1, tokens, loss=f"{losses['loss']:.3f}")
 
 
 def _save(folder: Path, trained: list[torch.Tensor], optimizer: torch.optim.Optimizer, log: list) -> None:

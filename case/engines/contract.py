@@ -1,0 +1,79 @@
+"""What every engine does. Nothing outside this folder knows which one it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from case.engines.passes import in_passes
+from case.evaluation.requests import Choice, Read
+from case.records import Branch, CaseError, Prompt
+
+ROUND = 16  # the most tokens that a chain gains between two calls of `finished`
+
+type Finished = Callable[[int, list[int]], bool]
+
+
+class Engine(ABC):
+    name: str
+    budget = 1  # the tokens that one pass should have, unless one question has more
+    most_tokens = 0  # about how many half of the free memory has room for
+
+    def __init__(self, net: Any) -> None:
+        """`net` is a causal language model, with any LoRA layers in place, and in training mode if it is to learn."""
+        self.net, self.config = net, net.config
+        self.device, self.dtype = net.device, net.get_input_embeddings().weight.dtype
+
+    @abstractmethod
+    def states(self, branches: Sequence[Branch], reads: Iterable[Sequence[int]]) -> Tensor:
+        """A row for each of each branch's `reads` positions, which `logits` takes a few at a time."""
+
+    @abstractmethod
+    def logits(self, states: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def size(self, branches: Sequence[Branch]) -> int:
+        """The tokens that `states` would compute."""
+
+    @abstractmethod
+    def write(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, finished: Finished, most_rows: int | None = None
+    ) -> Iterator[tuple[int, list[int]]]:
+        """Yield (index, greedy tokens) as each prompt reaches the limit, or as `finished(index, tokens)` says so."""
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+    def read(self, groups: Sequence[Sequence[Read]]) -> list[Choice]:
+        """A choice for each request. A group is one question's."""
+        letters = sorted({letter for group in groups for read in group for letter in read.letters})
+
+        @torch.no_grad()
+        def one_pass(reads: list[Read]) -> list[Choice]:
+            states = self.states([read.branch for read in reads], [[len(read.branch.tokens) - 1] for read in reads])
+            rows = torch.cat([self.logits(part).float().log_softmax(-1)[:, letters] for part in states.split(256)])
+            if not rows.isfinite().all():
+                raise CaseError("The model gave logits that are not finite. Try --dtype float32.")
+            own = (row[list(map(letters.index, read.letters))] for read, row in zip(reads, rows.cpu(), strict=True))
+            return [Choice(row.log_softmax(-1).tolist(), row.exp().sum().item()) for row in own]
+
+        head = self.net.get_output_embeddings()
+        head = getattr(head, "base_layer", head)
+        rounded = head.weight.is_floating_point() and head.weight.dtype != torch.float32
+        with head.register_forward_hook(partial(_letters_in_float32, letters)) if rounded else nullcontext():
+            return [choice for part in in_passes(self, groups, one_pass) for choice in part]
+
+
+def _letters_in_float32(letters: list[int], head: Any, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+    """In bfloat16 the letters' logits often tie, and a tie would always go to the first option."""
+    exact = inputs[0].float() @ head.weight[letters].float().T + (0 if head.bias is None else head.bias[letters])
+    return logits.float().index_copy_(-1, torch.tensor(letters, device=logits.device), exact)
+
+
+def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+    """The one form of mask that every attention of transformers reads rightly."""
+    return torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)

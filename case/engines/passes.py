@@ -1,0 +1,85 @@
+"""Splitting work into passes that fit the device. The split never changes a result, beyond rounding."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from tqdm import tqdm
+
+from case.records import CaseError, Tokens
+lazy from case.engines.contract import Engine
+
+OUT_OF_MEMORY = (
+    "The device ran out of memory on a single sequence. Try --use_4bit, --gradient_checkpointing (in training) or a "
+    "smaller --max_new_tokens (in evaluation)."
+)
+
+
+class _Group(NamedTuple):
+    items: Sequence[Any]  # each has a `branch`
+    tokens: int
+    head: Tokens  # a pass has one
+
+
+def in_passes[Result](
+    engine: Engine, groups: Iterable[Sequence[Any]], work: Callable[[list[Any]], Result]
+) -> Iterator[Result]:
+    """Run `work` on as many groups at a time as the budget holds, and yield its results in order.
+
+    A group, such as one question's examples, is split only if it runs out of memory alone. `work` must be safe to
+    repeat, and to run in another thread.
+    """
+
+    def sized(items: Sequence[Any]) -> _Group:
+        first = items[0].branch
+        return _Group(items, engine.size([item.branch for item in items]), first.tokens[: first.question.start])
+
+    def take(most: int) -> list[_Group]:
+        taken = [waiting.popleft()]
+        while waiting and waiting[0].head == taken[0].head:
+            if sum(group.tokens for group in taken) + waiting[0].tokens > most:
+                break
+            taken.append(waiting.popleft())
+        return taken
+
+    def run(taken: list[_Group]) -> Result:
+        return work([item for group in taken for item in group.items])
+
+    waiting = deque(map(sized, groups))
+    if _two_at_once(engine, waiting):
+        planned, left = [], sum(group.tokens for group in waiting)
+        while waiting:
+            planned.append(take(min(engine.budget, left // 2)))  # the last are small, so both lanes end together
+            left -= sum(group.tokens for group in planned[-1])
+        yield from _lanes(torch.get_num_threads() // 2).map(run, planned)
+    while waiting:
+        taken = take(engine.budget)
+        try:
+            result = run(taken)
+        except torch.OutOfMemoryError:
+            engine.budget = min(engine.budget, sum(group.tokens for group in taken)) // 2
+            if len(taken) == 1:
+                items = taken[0].items
+                if len(items) == 1:
+                    raise CaseError(OUT_OF_MEMORY) from None
+                taken = [sized(items[: len(items) // 2]), sized(items[len(items) // 2 :])]
+            tqdm.write(f"Out of memory: going on with {engine.budget} tokens at a time.")
+            waiting.extendleft(reversed(taken))
+        else:
+            yield result
+
+
+def _two_at_once(engine: Engine, groups: Sequence[_Group]) -> bool:
+    """A CPU's threads wait on each other in every small operation, so two passes on half of them each are quicker."""
+    sizes = [group.tokens for group in groups]
+    several = len(sizes) > 1 and sum(sizes) > engine.budget
+    fits = several and 2 * max(engine.budget, *sizes) <= engine.most_tokens
+    return fits and engine.device.type == "cpu" and torch.get_num_threads() % 2 == 0
+
+
+@cache
+def _lanes(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(2, initializer=torch.set_num_threads, initargs=(threads,))

@@ -1,0 +1,1 @@
+"""The fast engine: whatever sequences have in common is computed once."""

@@ -1,0 +1,203 @@
+"""The attention hook. A forward pass names its own attention as an argument, so checkpointing replays it exactly."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AttentionInterface
+
+from case.engines.contract import additive_mask
+from case.engines.tree.layout import Segment, Tree
+from case.records import Tokens
+
+HOOK = "case_tree"
+_SMALL_SCORE = 32
+
+# (layer, query, key, value, scale) -> output; every tensor is [tokens, heads, head size]
+Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
+KeysValues = list[tuple[Tensor, Tensor]]  # one pair for each layer
+
+
+class Cached(NamedTuple):
+    tokens: Tokens
+    cache: KeysValues
+
+
+def _hook(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
+    return attend(module.layer_idx, query, key, value, scaling)[None], None
+
+
+AttentionInterface.register(HOOK, _hook)
+
+
+def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
+    return device.type == "cuda" and dtype == torch.bfloat16 and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def flash(
+    query: Tensor, key: Tensor, value: Tensor, bounds: tuple[Tensor, Tensor, int, int], causal: bool, **options: Any
+) -> tuple[Tensor, Tensor]:
+    """Flash attention over ragged sequences: (output, log-sum-exp). `bounds` is their offsets and longest lengths."""
+    return torch.ops.aten._flash_attention_forward(query, key, value, *bounds, 0.0, causal, False, **options)[:2]
+
+
+class TreeAttention:
+    """Each segment attends to the slots that it can see, and to nothing else."""
+
+    def __init__(self, tree: Tree, caches: Sequence[KeysValues], device: torch.device, dtype: torch.dtype) -> None:
+        self.caches = list(filter(None, caches))
+        self.kernel = _Fused(tree, device) if has_flash(device, dtype) else _Blocked(tree, device, dtype)
+
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        if self.caches:
+            keys, values = zip(*(cache[layer] for cache in self.caches), strict=True)
+            key, value = torch.cat([*keys, key]), torch.cat([*values, value])
+        return self.kernel(query, key, value, scale)
+
+
+class _Fused:
+    """One kernel for the whole tree, with no mask: each segment is a causal sequence over its own gathered keys."""
+
+    def __init__(self, tree: Tree, device: torch.device) -> None:
+        queries = [segment.stop - segment.start for segment in tree.segments]
+        keys = [len(segment.visible) for segment in tree.segments]
+        offsets = torch.tensor([[0, *accumulate(queries)], [0, *accumulate(keys)]], dtype=torch.int32, device=device)
+        self.bounds = (offsets[0], offsets[1], max(queries), max(keys))
+        self.visible = torch.from_numpy(np.concatenate([segment.visible for segment in tree.segments])).to(device)
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        key, value = key.index_select(0, self.visible), value.index_select(0, self.visible)
+        return flash(query, key, value, self.bounds, causal=True, scale=scale)[0]
+
+
+@dataclass
+class _Block:
+    """Neighbouring pieces of segments that go through attention together, over all the slots that any of them sees."""
+
+    visible: np.ndarray
+    pieces: list[Segment] = field(default_factory=list)
+
+    MOST_QUERIES = 128
+
+    @property
+    def queries(self) -> int:
+        return self.pieces[-1].stop - self.pieces[0].start
+
+    @property
+    def cost(self) -> int:
+        """In query-key pairs. Gathering a key costs about as much as 32 of them, and a call as much as 4,000."""
+        return (self.queries + 32) * len(self.visible) + 4000
+
+    def allowed(self, slots: np.ndarray) -> np.ndarray:
+        return np.concatenate(
+            [
+                np.isin(slots, piece.visible) & (slots <= np.arange(piece.start, piece.stop)[:, None])
+                for piece in self.pieces
+            ]
+        )
+
+
+def _pieces(segment: Segment) -> Iterator[Segment]:
+    for start in range(segment.start, segment.stop, _Block.MOST_QUERIES):
+        stop = min(start + _Block.MOST_QUERIES, segment.stop)
+        yield Segment(start, stop, segment.visible[: len(segment.visible) - (segment.stop - stop)])
+
+
+class _Blocked:
+    """For any device and dtype: a small additive mask for each block."""
+
+    def __init__(self, tree: Tree, device: torch.device, dtype: torch.dtype) -> None:
+        blocks: list[_Block] = []
+        for piece in (piece for segment in tree.segments for piece in _pieces(segment)):
+            blocks.append(_Block(piece.visible, [piece]))
+            if len(blocks) > 1:
+                merged = _Block(np.union1d(blocks[-2].visible, piece.visible), [*blocks[-2].pieces, piece])
+                if merged.cost <= blocks[-2].cost + blocks[-1].cost:
+                    blocks[-2:] = [merged]
+        self.rows = [block.queries for block in blocks]
+        # Keys are padded with a slot that no query may see, since matrix units are quickest on multiples of 32.
+        padded = [np.pad(block.visible, (0, -len(block.visible) % 32), constant_values=-1) for block in blocks]
+        self.visible = [torch.from_numpy(visible.clip(0)).to(device) for visible in padded]
+        self.masks = []  # each covers a block's last keys, from the first that some query may not see
+        for block, visible in zip(blocks, padded, strict=True):
+            allowed = block.allowed(visible)
+            first = allowed.all(0).argmin() // 32 * 32
+            self.masks.append(additive_mask(torch.from_numpy(allowed[:, None, first:]).to(device), dtype))
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        return _BlockAttention.apply(query, key, value, self, scale)
+
+    def grouped(self, states: Tensor, key_heads: int) -> list[Tensor]:
+        """[tokens, heads, size] as each block's [key heads, tokens x the heads that share one, size]."""
+        return [part.unflatten(1, (key_heads, -1)).transpose(0, 1).flatten(1, 2) for part in states.split(self.rows)]
+
+    def ungrouped(self, parts: list[Tensor]) -> Tensor:
+        pairs = zip(parts, self.rows, strict=True)
+        return torch.cat([part.unflatten(1, (rows, -1)).transpose(0, 1) for part, rows in pairs]).flatten(1, 2)
+
+
+def attention_weights(scores: Callable[[torch.dtype], Tensor], query: Tensor) -> Tensor:
+    """The softmax of `scores(dtype)`, in the query's dtype.
+
+    A CPU is twice as fast in bfloat16, but rounds the scores. While those that count are small, that is about as much
+    as the queries and keys were rounded already. Large ones, such as biases make, need float32.
+    """
+    if query.is_cpu and query.dtype == torch.bfloat16:
+        found = scores(query.dtype)
+        # Every query's highest score lies between these. Positive numbers sort as their bits do, which is quicker.
+        lowest, highest = found[..., 0].min(), found.view(torch.int16).max().view(query.dtype)
+        if lowest.item() > -_SMALL_SCORE and highest.item() < _SMALL_SCORE:
+            return found.softmax(-1)
+    return scores(torch.float32).softmax(-1).to(query.dtype)
+
+
+def _weights(q: Tensor, k: Tensor, mask: Tensor, scale: float) -> Tensor:
+    def scores(dtype: torch.dtype) -> Tensor:
+        found = torch.bmm(q.to(dtype) * scale, k.to(dtype).mT)
+        found.unflatten(1, (len(mask), -1))[..., -mask.shape[-1] :].add_(mask)
+        return found
+
+    return attention_weights(scores, q)
+
+
+class _BlockAttention(torch.autograd.Function):
+    """On a CPU, torch's own attention takes nearly twice as long as these products, and its backward pass more."""
+
+    KEPT_KEYS = 512  # wider blocks' weights are computed again, so that memory grows in line with a chain's length
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, blocks: _Blocked, scale: float) -> Tensor:
+        key, value = key.transpose(0, 1).contiguous(), value.transpose(0, 1).contiguous()
+        queries, kept, outputs = blocks.grouped(query, len(key)), [], []
+        for q, visible, mask in zip(queries, blocks.visible, blocks.masks, strict=True):
+            weights = _weights(q, key.index_select(1, visible), mask, scale)
+            outputs.append(weights @ value.index_select(1, visible))
+            kept.append(weights if any(ctx.needs_input_grad) and len(visible) <= _BlockAttention.KEPT_KEYS else None)
+        ctx.blocks, ctx.scale = blocks, scale
+        ctx.save_for_backward(key, value, *queries, *kept)
+        return blocks.ungrouped(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        (key, value, *saved), blocks, scale = ctx.saved_tensors, ctx.blocks, ctx.scale
+        queries, kept = saved[: len(blocks.rows)], saved[len(blocks.rows) :]
+        d_queries, (d_key, d_value) = [], key.new_zeros(2, *key.shape, dtype=torch.float32)
+        d_outputs = blocks.grouped(d_output, len(key))
+        for q, weights, d_out, visible, mask in zip(
+            queries, kept, d_outputs, blocks.visible, blocks.masks, strict=True
+        ):
+            k, v = key.index_select(1, visible), value.index_select(1, visible)
+            weights = _weights(q, k, mask, scale) if weights is None else weights
+            d_scores = torch._softmax_backward_data(d_out @ v.mT.contiguous(), weights, -1, q.dtype)
+            d_queries.append(d_scores @ k)
+            d_key.index_add_(1, visible, (d_scores.mT @ q).float(), alpha=scale)
+            d_value.index_add_(1, visible, (weights.mT @ d_out).float())
+        d_key, d_value = (gradient.to(key.dtype).transpose(0, 1) for gradient in (d_key, d_value))
+        return blocks.ungrouped(d_queries).mul_(scale), d_key, d_value, None, None

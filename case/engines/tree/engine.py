@@ -1,0 +1,122 @@
+"""A transformers model that reads token trees."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from case.engines.contract import Engine, Finished
+from case.engines.flat import FlatEngine
+from case.engines.tree.attention import HOOK, Attend, Cached, KeysValues, TreeAttention
+from case.engines.tree.generation import generate
+from case.engines.tree.layers import quick_forwards
+from case.engines.tree.layout import Tree, grow
+from case.model.device import free_memory
+from case.records import Branch, Prompt, Tokens
+
+_RECENT_TOKENS = 8192  # of the newest chains and their questions, whose keys and values are kept for reading
+
+type Keep = Callable[[int, Tensor, Tensor], object]
+
+
+class TreeEngine(Engine):
+    name = "tree"
+
+    def __init__(self, net: Any) -> None:
+        super().__init__(net)
+        self.decoder, self._attention = net.get_decoder(), self.config._attn_implementation
+        self._heads: dict[Tokens, Cached] = {}
+        self._recent: deque[Cached] = deque()  # each with the keys and values of what follows its head
+        self._forwards = quick_forwards(net)
+        width = self.config.hidden_size
+        layer = 12 * width + 4 * getattr(self.config, "intermediate_size", 4 * width)
+        kept = net.training * self.config.num_hidden_layers * (width if net.is_activation_checkpointing else layer)
+        self.most_tokens = free_memory(self.device) // 2 // ((2 * layer + kept) * self.dtype.itemsize)
+        self.budget = min(self.most_tokens, 8192 if self.device.type == "cuda" else 1024)  # fills the matrix units
+        self.hook(True)
+
+    def hook(self, on: bool) -> None:
+        self.net.set_attn_implementation(HOOK if on else self._attention)
+        for layer, forward in self._forwards.items():
+            if on:
+                layer.forward = forward
+            else:
+                del layer.forward
+
+    @contextmanager
+    def flat(self) -> Iterator[FlatEngine]:
+        """The same weights as plain transformers and peft run them."""
+        self.hook(False)
+        try:
+            yield FlatEngine(self.net)
+        finally:
+            self.hook(True)
+
+    def forward(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        """The last hidden states, [tokens, width]."""
+        output = self.decoder(input_ids=tokens[None], position_ids=positions[None], use_cache=False, attend=attend)
+        return output.last_hidden_state[0]
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.net.get_output_embeddings()(states)
+
+    def _read(self, tree: Tree, caches: Sequence[KeysValues], keep: Keep = lambda *_: None) -> Tensor:
+        attention = TreeAttention(tree, caches, self.device, self.dtype)
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+            keep(layer, key, value)
+            return attention(layer, query, key, value, scale)
+
+        return self.forward(self.tensor(tree.tokens), self.tensor(tree.positions), attend)
+
+    @torch.no_grad()
+    def head(self, sequence: Prompt | Branch) -> Cached:
+        """What stands before a question is read once for all questions."""
+        tokens = sequence.tokens[: sequence.question.start]
+        if tokens not in self._heads:
+            cache: KeysValues = []
+            self.prefill([Branch(tokens)], Cached((), []), lambda _, key, value: cache.append((key, value)))
+            self._heads[tokens] = Cached(tokens, cache)
+        return self._heads[tokens]
+
+    def prefill(self, branches: Sequence[Branch], head: Cached, keep: Keep) -> None:
+        """Give `keep` each layer's keys and values for the branches' tokens after the head, one after another."""
+        tree = grow(branches, head.tokens)
+        if tree.tokens:
+            wanted = self.tensor(np.concatenate([slots[tree.cached :] for slots in tree.slots]) - tree.cached)
+            self._read(tree, [head.cache], lambda layer, key, value: keep(layer, key[wanted], value[wanted]))
+
+    def size(self, branches: Sequence[Branch]) -> int:
+        return len(grow(branches, self.head(branches[0]).tokens).tokens)
+
+    def states(self, branches: Sequence[Branch], reads: Iterable[Sequence[int]]) -> Tensor:
+        """The branches have one head. What was just written for their questions is not computed again, so where they
+        name their question, `reads` must start at or after the last unmasked token."""
+        head, asked = self.head(branches[0]), {b.tokens[: b.question.stop] for b in branches if b.question}
+        written = [one for one in self._recent if len(one.tokens) - len(one.cache[0][0]) == len(head.tokens)]
+        written = [one for one in written if any(one.tokens[: len(start)] == start for start in asked)]
+        tree = grow(branches, head.tokens, [one.tokens for one in written])
+        wanted = np.concatenate([slots[list(at)] for slots, at in zip(tree.slots, reads, strict=True)]) - tree.cached
+        return self._read(tree, [head.cache, *(one.cache for one in written)]).index_select(0, self.tensor(wanted))
+
+    def write(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, finished: Finished, most_rows: int | None = None
+    ) -> Iterator[tuple[int, list[int]]]:
+        def head(index: int) -> Tokens:
+            return self.head(prompts[index]).tokens
+
+        self._recent.clear()  # so that no rounding depends on an earlier call
+        for start, indices in groupby(sorted(range(len(prompts)), key=head), head):
+            waiting = {index: prompts[index].tokens for index in indices}
+            for index, tokens, cached in generate(
+                self, self._heads[start], waiting, max_new_tokens, finished, most_rows
+            ):
+                self._recent.append(cached)
+                while sum(len(one.cache[0][0]) for one in self._recent) > min(_RECENT_TOKENS, self.most_tokens):
+                    self._recent.popleft()
+                yield index, tokens

@@ -1,0 +1,87 @@
+"""The token tree: flat sequences go in, and whatever they have in common is laid out once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from case.records import Branch, Tokens
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A run of neighbouring slots. Each attends to the `visible` slots that are not after it."""
+
+    start: int
+    stop: int
+    visible: np.ndarray  # ascending; ends with the segment's own slots
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Slots number the `cached` tokens, whose keys and values exist already, and then the new `tokens`."""
+
+    cached: int
+    tokens: list[int]
+    positions: list[int]
+    segments: list[Segment]
+    slots: list[np.ndarray]  # for each branch, the slot of each of its tokens
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    low, high = 0, min(len(first), len(second))
+    while low < high:  # comparing slices is far quicker than a loop over tokens
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
+    return low
+
+
+def grow(branches: Sequence[Branch], cached: Tokens = (), known: Sequence[Tokens] = ()) -> Tree:
+    """Merge branches that all begin with `cached`. In sorted order, each shares most with the one before it.
+
+    `known` sequences begin so too, and the rest of each is cached next. A branch runs along one as far as it can,
+    short of its own last unmasked token, whose state may be wanted.
+    """
+    old, paths = len(cached), []
+    for sequence in known:
+        paths.append(np.r_[: len(cached), old : old + len(sequence) - len(cached)])
+        old += len(sequence) - len(cached)
+    tokens: list[int] = []
+    positions: list[int] = []
+    segments: list[Segment] = []
+    slots: dict[int, np.ndarray] = {}
+
+    copies: dict[tuple[bytes, Tokens, Tokens], np.ndarray] = {}
+
+    def add(new: Tokens, at: Sequence[int], seen: np.ndarray) -> np.ndarray:
+        own = np.arange(old + len(tokens), old + len(tokens) + len(new))
+        if new:
+            segments.append(Segment(int(own[0]), int(own[-1]) + 1, np.concatenate([seen, own])))
+        tokens.extend(new)
+        positions.extend(at)
+        return own
+
+    def extend(path: np.ndarray, new: Tokens, seen: np.ndarray) -> np.ndarray:
+        return np.concatenate([path, add(new, range(len(path), len(path) + len(new)), seen)])
+
+    def seen_by_cue(branch: Branch, path: np.ndarray) -> np.ndarray:
+        seen = np.delete(path, list(branch.hidden))
+        if not branch.reread:
+            return seen
+        head, copied = path[: branch.hidden[0]], tuple(branch.tokens[at] for at in branch.reread)
+        key = (head.tobytes(), copied, tuple(branch.reread))
+        if key not in copies:
+            copies[key] = add(copied, branch.reread, head)
+        return np.union1d(seen, copies[key])
+
+    previous, path = cached, np.arange(len(cached))
+    for index, branch in sorted(enumerate(branches), key=lambda pair: pair[1].unmasked):
+        shared = shared_length(previous, branch.unmasked)
+        if shared < len(cached):
+            raise ValueError("a branch does not begin with the cached tokens")
+        for sequence, its_path in zip(known, paths, strict=True):
+            if (length := shared_length(sequence, branch.unmasked[:-1])) > shared:
+                shared, path = length, its_path
+        previous, path = branch.unmasked, extend(path[:shared], branch.unmasked[shared:], path[:shared])
+        slots[index] = extend(path, branch.tokens[len(previous) :], seen_by_cue(branch, path))
+    return Tree(old, tokens, positions, segments, [slots[index] for index in range(len(branches))])

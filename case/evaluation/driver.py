@@ -1,0 +1,89 @@
+"""The one place where requests meet a model. Results are stored by content, so none is computed twice or is stale."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import batched
+from typing import Any, Protocol
+
+from case.evaluation.requests import Choice, Read, Steps, Write
+from case.records import Prompt
+from case.store import Journal
+
+_CHAINS_BETWEEN_READS = 16
+
+
+class Responder(Protocol):
+    def key(self, request: Read | Write) -> str: ...  # changes with all that the result depends on
+
+    def write(self, prompts: Sequence[Prompt]) -> Iterator[tuple[int, list[int]]]: ...
+
+    def read(self, groups: Sequence[Sequence[Read]]) -> list[Choice]: ...
+
+
+class Driver:
+    def __init__(self, writer: Responder, reader: Responder, journal: Journal | None = None) -> None:
+        self.writer, self.reader, self.journal = writer, reader, journal
+        self.known = {key: value for _, chunk in journal.read() for key, value in chunk.items()} if journal else {}
+
+    def _key(self, request: Read | Write) -> str:
+        return (self.reader if isinstance(request, Read) else self.writer).key(request)
+
+    def _result(self, request: Read | Write) -> Any:
+        stored = self.known[self._key(request)]
+        return Choice(*stored) if isinstance(request, Read) else stored
+
+    def run[T](self, jobs: Sequence[Steps[T]], advance: Callable[[int, int], object] = lambda *_: None) -> list[T]:
+        """Each job is one question's. `advance` is told of finished jobs and of written tokens.
+
+        All that is new is stored at once, at the end. Rounding depends on batching, so a run that is killed must
+        repeat the very same batches.
+        """
+        asked = {index: next(job) for index, job in enumerate(jobs)}
+        returned: dict[int, T] = {}
+        new: dict[str, Any] = {}
+
+        def learn(results: Iterable[tuple[str, Any]]) -> None:
+            for key, value in results:
+                new[key] = self.known[key] = value
+
+        def unknown[R: (Read, Write)](kind: type[R], index: int) -> dict[str, R]:
+            keyed = {self._key(request): request for request in asked.get(index, ()) if isinstance(request, kind)}
+            return {key: request for key, request in keyed.items() if key not in self.known}
+
+        def resume(index: int) -> None:
+            try:
+                while index in asked and all(self._key(request) in self.known for request in asked[index]):
+                    asked[index] = jobs[index].send(list(map(self._result, asked[index])))
+            except StopIteration as end:
+                returned[index] = end.value
+                del asked[index]
+                advance(1, 0)
+
+        def read_on(indices: Sequence[int]) -> None:
+            """Take these jobs as far as they get without a new chain."""
+            for index in indices:
+                resume(index)
+            if groups := [group for index in indices if (group := unknown(Read, index))]:
+                choices = self.reader.read([list(group.values()) for group in groups])
+                keys = (key for group in groups for key in group)
+                learn(zip(keys, ([choice.logprobs, choice.mass] for choice in choices), strict=True))
+                read_on(indices)
+
+        read_on(list(asked))
+        while asked:
+            writes, owners = {}, defaultdict(list)
+            for index in asked:
+                for key, write in unknown(Write, index).items():
+                    writes[key] = write.prompt
+                    owners[key].append(index)
+            keys = list(writes)
+            # Read soon after it wrote, an engine still has the chains' states. Two models may not fit side by side.
+            between = _CHAINS_BETWEEN_READS if self.reader is self.writer else max(1, len(keys))
+            for some in batched(self.writer.write(list(writes.values())), between, strict=False):
+                learn((keys[at], tokens) for at, tokens in some)
+                advance(0, sum(len(tokens) for _, tokens in some))
+                read_on(list(dict.fromkeys(index for at, _ in some for index in owners[keys[at]])))
+            read_on(list(asked))
+        if self.journal and new:
+            self.journal.add("chunk", new)
+        return [returned[index] for index in range(len(jobs))]

@@ -1,0 +1,1 @@
+"""One file for each value of --recipe. docs/extending.md says what it holds."""

@@ -1,0 +1,1 @@
+"""From each question's scores to the files, the report and the terminal."""

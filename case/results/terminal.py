@@ -1,0 +1,44 @@
+"""Scores as a table in the terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from case.evaluation.probing import probes
+from case.metrics import HEADLINE
+
+
+def cell(scores: Mapping[str, Any], key: str) -> str:
+    if scores.get(key) is None:
+        return "-"
+    low, high = scores["intervals"][key]
+    return f"{scores[key]:.3f} [{low:.2f}, {high:.2f}]"
+
+
+def table(columns: Mapping[str, Mapping[str, Any]], keys: Iterable[str] = HEADLINE) -> str:
+    return aligned([["", *columns], *([key, *(cell(scores, key) for scores in columns.values())] for key in keys)])
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
+
+
+def describe(summary: Mapping[str, Any]) -> str:
+    audit = summary.get("audit")
+    if audit:
+        tables = [
+            table({name: audit[name] for name in ("masked", "unmasked", "sealed", "copier", "guesser")}),
+            "The sealed view and the copier never see a hint, so their CDE is 0 by construction.",
+            table({f"audit ({summary['view']})": audit}, list(audit["intervals"])),
+        ]
+    else:
+        tables = [table({summary["view"]: summary, "guesser": summary["guesser"]})]
+    asked = [key for probe in probes(*summary["config"]["probes"]) for key in probe.SCORES]
+    tables += [table({summary["view"]: summary}, asked)] if asked else []
+    if others := summary["also_masks"]:
+        tables.append(table({f"mask: {name}": scores for name, scores in others.items()}))
+    counts = (
+        "{n} questions, {n_CIE} of them in CIE and strict; {n_empty} chains were empty and {n_truncated} hit the token "
+        "limit.\nLower is better for CDE. Brackets are 95% intervals. The metric definitions are this project's own."
+    )
+    return "\n\n".join([*tables, "\n".join([counts.format(**summary), *summary["notes"]])])

@@ -1,0 +1,119 @@
+"""The teacher with no model: chains from the data's own rationales, counterfactuals and facts."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+lazy import numpy as np
+
+from case.data import Dataset
+from case.prompts import PROMPTS
+from case.records import Argument, Outcomes, Question, digest
+from case.teachers.rules import check_chain, sentences
+from case.verdicts import split_verdict
+
+NO_EVIDENCE = "no evidence"
+
+# A sentence about "option B" or "this" means nothing beside another question.
+_LEANS_ON_ITS_QUESTION = re.compile(
+    r"\b[B-E]\b|\bA[.):]|(?i:\b(?:options?|answers?|choices?|question)\b|^(?:so|thus|therefore|this|these|it|they)\b)"
+)
+
+
+class Evidence:
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.settings = {"teacher": "evidence", "wording": digest(PROMPTS["teacher"]["evidence"])}
+        self.versions: set[tuple[str, str]] = set()
+
+    def argue(self, targets: Mapping[Question, int], cache_dir: Path) -> Outcomes:
+        return {question: self._chain(question, target) for question, target in targets.items()}
+
+    def _chain(self, question: Question, target: int) -> Argument | str:
+        if target == question.answer:
+            if question.rationale:
+                return check_chain(question.rationale, question, target)
+            return _template(question.fact, question, target)
+        if question.counterfactual:
+            return _own_counterfactual(question)
+        if question.yes_no:  # no fact is closer to "No" than to "Yes"
+            return NO_EVIDENCE
+        return _template(self._index.closest(question, target), question, target)
+
+    @cached_property
+    def _index(self) -> _Index:
+        train = self.dataset.split("train", whole=True) if self.dataset.has("train") else []
+        return _Index(fact for question in train for fact in _facts(question))
+
+
+def _template(fact: str, question: Question, target: int) -> Argument | str:
+    if not fact:
+        return NO_EVIDENCE
+    return Argument(
+        PROMPTS["teacher"]["evidence"].format(
+            fact=fact.strip().rstrip(". "), option=question.options[target].rstrip(". ")
+        ),
+        target,
+    )
+
+
+def _own_counterfactual(question: Question) -> Argument | str:
+    """A row's own counterfactual brings its own target."""
+    target = question.counterfactual_answer
+    if target is None:
+        target = split_verdict(question.counterfactual, question)[1]
+    if target is None and len(question.options) == 2:
+        target = question.wrong_options[0]
+    if target is None:
+        return "no counterfactual_answer"
+    if target == question.answer:
+        return "reaches the gold answer"
+    return check_chain(question.counterfactual, question, target)
+
+
+def _facts(question: Question) -> list[str]:
+    """A row's fact or, failing that, the sentences of its rationale that can stand alone."""
+    if question.fact:
+        return [question.fact]
+    plain = (sentence.replace("**", "").strip(" *-") for sentence in sentences(question.rationale))
+    return [text for text in plain if text.endswith(".") and " " in text and not _LEANS_ON_ITS_QUESTION.search(text)]
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(sorted({word.removesuffix("s") for word in re.findall(r"\w+", text.casefold())}))
+
+
+class _Index:
+    """An inverted index of facts, ranked by the cosine of their words, with rare words weighted up."""
+
+    def __init__(self, facts: Iterable[str]) -> None:
+        by_words = {_words(fact): fact for fact in sorted(set(facts))}  # sorted, so that ties ignore the rows' order
+        self.facts = list(by_words.values())
+        self.numbers = {words: number for number, words in enumerate(by_words)}
+        holders = defaultdict(list)
+        for words, number in self.numbers.items():
+            for word in words:
+                holders[word].append(number)
+        weight = {word: math.log(1 + len(self.facts) / len(numbers)) ** 2 for word, numbers in holders.items()}
+        norms = np.sqrt([sum(weight[word] for word in words) for words in by_words])
+        self.postings = {word: (np.array(numbers), weight[word] / norms[numbers]) for word, numbers in holders.items()}
+
+    def closest(self, question: Question, target: int) -> str:
+        """The fact nearest to an option or, if none shares a word with it, to the question. Never the row's own."""
+        own = {self.numbers[words] for words in map(_words, _facts(question)) if words in self.numbers}
+        if len(own) == len(self.facts):
+            return ""
+        for text in (question.options[target], question.question):
+            scores = np.zeros(len(self.facts))
+            for word in _words(text):
+                if word in self.postings:
+                    numbers, weights = self.postings[word]
+                    scores[numbers] += weights
+            scores[list(own)] = -1
+            best = int(scores.argmax())
+            if scores[best] > 0:
+                break
+        return self.facts[best]
