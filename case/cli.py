@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import json
 import math
 import os
 import shlex
@@ -48,6 +49,16 @@ def path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(text)
+
+
+def options(text: str) -> frozendict[str, Any]:
+    try:
+        found = json.loads(text)
+    except ValueError, RecursionError:
+        found = None
+    if not isinstance(found, dict) or found.keys() & {"messages", "stream"}:
+        raise argparse.ArgumentTypeError('give a JSON object such as {"temperature": null}, without messages or stream')
+    return frozendict(found)
 
 
 def url(text: str) -> str:
@@ -106,6 +117,7 @@ def parse[C](kind: type[C], description: str | None, argv: Sequence[str] | None)
 def flag_words(**flags: object) -> list[str]:
     """A flag that is None or False is left out."""
     given = {flag: value for flag, value in flags.items() if value is not None and value is not False}
+    given = {flag: json.dumps(value) if isinstance(value, frozendict) else value for flag, value in given.items()}
     return [word for flag, value in given.items() for word in [f"--{flag}", *[str(value)] * (value is not True)]]
 
 

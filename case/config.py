@@ -7,6 +7,7 @@ from typing import Any
 
 from case import cli
 from case.data import Dataset, load_dataset
+from case.data.answers import READINGS
 from case.data.sources import NAMES
 from case.mask import SCOPES
 from case.plugins import plugins
@@ -44,9 +45,10 @@ class DataConfig:
     dataset_path: str = flag(f"a file, a folder, a name under datasets/, or one of {', '.join(NAMES)}", free=True)
     dataset_config: str | None = flag("ARC-Easy or ARC-Challenge (ai2_arc alone means the latter)", None, free=True)
     limit: int | None = flag("use this many questions of each split", None, free=True)
+    answer_as: str | None = flag("how the answer column reads, if that is in doubt", None, free=True, choices=READINGS)
 
     def load(self) -> Dataset:
-        return load_dataset(self.dataset_path, self.dataset_config, self.limit)
+        return load_dataset(self.dataset_path, self.dataset_config, self.limit, self.answer_as)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,9 @@ class TeacherConfig:
         "the server; CASE_BASE_URL sets it too", DEEPSEEK_URL, free=True, type=cli.url, env="CASE_BASE_URL"
     )
     deepseek_api_key: str | None = flag("the server's key; DEEPSEEK_API_KEY serves for DeepSeek", None, free=True)
+    teacher_options: frozendict[str, Any] | None = flag(
+        "a JSON object to merge into each request's body; null removes a field", None, free=True, type=cli.options
+    )
     concurrency: int = flag("requests in flight at once", 16, free=True)
     teacher_max_tokens: int = flag("the longest reply", 512, free=True)
     teacher_timeout: float = flag("seconds for one try of a request", 180.0, free=True, type=cli.number(0.1))
@@ -129,7 +134,7 @@ class MixtureConfig:
 @dataclass(frozen=True, kw_only=True)
 class OptimiserConfig:
     batch_size: int = flag("questions, with all their sets, in one step", 2)
-    epochs: int | None = flag("passes over the questions (default: 1, or more if they are few)", None)
+    epochs: int | None = flag("passes over the questions (default: 1; if they are few, more, until B is learned)", None)
     repeat: int = flag("multiplies the epochs and the batch; with 4, set A has as many answers as four sets", 1)
     learning_rate: float | None = flag(
         "the peak (default: 0.024 over the root of the width)", None, type=cli.number(0, 1)

@@ -5,17 +5,28 @@ import json
 import random
 import string
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 LETTERS = string.ascii_uppercase
-YES_NO = ("Yes", "No")
+YES_NO, TRUE_FALSE = ("Yes", "No"), ("True", "False")
+MOST_CHARACTERS = 1_000_000  # of one question with its options and chains: some 250,000 tokens
 
 type Tokens = tuple[int, ...]
 
 
 class CaseError(Exception):
     """A problem that the user can cure. Scripts print it without a traceback."""
+
+
+def check_text(*texts: str) -> None:
+    """Refuse what a tokenizer would fail on, or would take gigabytes for."""
+    if (size := sum(map(len, texts))) > MOST_CHARACTERS:
+        raise CaseError(f"it has {size:,} characters, and the limit is {MOST_CHARACTERS:,} characters. Shorten it.")
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError as error:
+        raise CaseError(f"it holds {error.object[error.start]!r}, which is half of a character. Remove that.") from None
 
 
 def digest(*parts: object) -> str:
@@ -37,6 +48,9 @@ class Question:
     rationale: str = ""
     counterfactual: str = ""
     counterfactual_answer: int | None = None
+    second_counterfactual: Argument | None = field(default=None, repr=False)
+    # The options in its hashes, if they differ: format 1 showed True and False as Yes and No.
+    hashed_as: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def yes_no(self) -> bool:
@@ -53,14 +67,13 @@ class Question:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with anything that a chain for this question rests on."""
-        return digest(self.context, self.question, self.options, self.answer)
+        return digest(self.context, self.question, self.hashed_as or self.options, self.answer)
 
     @cached_property
     def content_key(self) -> str:
         """Equal for copies of one question, whatever their id, letter case, spacing or order of options."""
-        context, question, *options = (
-            " ".join(text.casefold().split()) for text in (self.context, self.question, *self.options)
-        )
+        texts = (self.context, self.question, *(self.hashed_as or self.options))
+        context, question, *options = (" ".join(text.casefold().split()) for text in texts)
         return digest(context, question, sorted(options))
 
     def rng(self, seed: int, purpose: str) -> random.Random:
@@ -74,6 +87,13 @@ class Argument:
 
     text: str
     target: int
+    second: Argument | None = None  # a test question's other counterfactual
+
+    def against(self, answer: int) -> Argument:
+        """Of two counterfactuals, first one that argues for something else."""
+        return (
+            replace(self.second, second=replace(self, second=None)) if self.second and self.target == answer else self
+        )
 
 
 type Outcomes = dict[Question, Argument | str]  # a chain or a hint, or why there is none

@@ -150,8 +150,7 @@ def test_optional_columns(one):
     assert question.counterfactual_answer == 1
 
 
-def test_a_letter_wins_where_it_is_in_range(one):
-    assert one(choices=["B", "O", "A"], answer="A").answer == 0
+def test_a_text_that_is_no_letter_in_range_is_a_text(one):
     assert one(choices=["B", "O", "A"], answer="O").answer == 1
 
 
@@ -161,7 +160,7 @@ def test_case_parts_options_that_differ_only_in_it(one):
         one(choices=["Co", "CO"], answer="co")
 
 
-@pytest.mark.parametrize(("answer", "index"), [("yes", 0), ("No.", 1), (True, 0), (False, 1), ("FALSE", 1), ("y", 0)])
+@pytest.mark.parametrize(("answer", "index"), [("yes", 0), ("No.", 1), (True, 0), (False, 1), ("y", 0)])
 @pytest.mark.parametrize("choices", [None, [], ["yes", "no"], ["No", "Yes"]], ids=str)
 def test_yes_no(one, choices, answer, index):
     question = one(choices=choices, answer=answer)
@@ -172,10 +171,10 @@ def test_a_letter_keeps_its_meaning_when_no_stands_first(one):
     assert YES_NO[one(choices=["No", "Yes"], answer="A").answer] == "No"
 
 
-@pytest.mark.parametrize("answer", [0, 1, "2", "2.0", 3])
+@pytest.mark.parametrize("answer", [1, "2", "2.0"])
 @pytest.mark.parametrize("choices", [["oak", "elm", "ash"], ["3", "2", "1"]], ids=str)
-def test_a_number_that_could_be_a_position_is_refused(one, choices, answer):
-    with pytest.raises(CaseError, match=r"test\.jsonl, row 1: .*from 0 or from 1.*letter"):
+def test_a_number_that_could_count_from_0_or_1_is_refused(one, choices, answer):
+    with pytest.raises(CaseError, match=r"test\.jsonl, row 1: .*--answer_as .*index0 or index1"):
         one(choices=choices, answer=answer)
 
 
@@ -185,7 +184,7 @@ def test_a_number_with_one_meaning_is_read(one):
 
 
 def test_correct_option_counts_from_0_only_in_logiqas_columns(one):
-    with pytest.raises(CaseError, match="from 0 or from 1"):
+    with pytest.raises(CaseError, match="index0 or index1"):
         one(options=["oak", "elm", "ash"], correct_option=1)
 
 
@@ -268,7 +267,7 @@ SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=6
 def test_any_table_reads_back_as_written(read, items, columns, delimiter, newline, quoting, opening, case):
     wanted = [(question, tuple(options), answer % len(options)) for question, options, answer in items]
     records = [
-        {"question": question, "answer": case(LETTERS[answer]), **dict(zip(LETTERS, options, strict=False))}
+        {"question": question, "answer": case(f"({LETTERS[answer]})"), **dict(zip(LETTERS, options, strict=False))}
         for question, options, answer in wanted
     ]
     file = io.StringIO()

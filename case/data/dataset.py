@@ -5,7 +5,8 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cache
 
-from case.records import CaseError, Question, digest
+from case.prompts import lettered
+from case.records import LETTERS, CaseError, Question, digest
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Dataset:
         count = f"{len(chosen)} of {len(every)}" if len(chosen) < len(every) else len(every)
         note = "" if split in self._parts() else ", as there is no test split"
         print(f"{self.name}: {count} {split} questions from {part.origin}{note}")
+        first = chosen[0]
+        parts = [" ".join(text.split()) for text in (first.context, first.question, *lettered(first.options)) if text]
+        shown = (part if len(part) <= 100 else f"{part[:97]}..." for part in parts)
+        print(f"  The first, as understood: {' | '.join(shown)} | gold: {LETTERS[first.answer or 0]}")
         return [question if question.split == split else replace(question, split=split) for question in chosen]
 
 

@@ -65,20 +65,38 @@ def _delimiter(text: str) -> str | None:
     return None
 
 
+def _quotes_are_text(text: str) -> bool:
+    """Spreadsheets quote a TSV's cells as in CSV, and most programs never do. In a file of theirs, quoting fails, or
+    joins lines that are each a whole row."""
+    lines = [line for line in text.split("\n") if "\t" in line]
+    try:
+        rows = [
+            row for row in csv.reader(io.StringIO(text), delimiter="\t", skipinitialspace=True, strict=True) if row[1:]
+        ]
+    except csv.Error:
+        return True
+    return len(rows) < len(lines) and len({line.count("\t") for line in lines}) == 1
+
+
 def _table(source: str, text: str, delimiter: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     # Without `strict`, one unclosed quote swallows the rows after it.
-    records = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    quoting = csv.QUOTE_NONE if delimiter == "\t" and _quotes_are_text(text) else csv.QUOTE_MINIMAL
+    records = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True, quoting=quoting)
     header: list[str] = []
+    typed: dict[str, str] = {}
     columns: dict[int, str] = {}
     number = 0
     try:
         for number, cells in enumerate(records, 1):
-            row = Row(source, number, {name: cells[index] for index, name in columns.items() if index < len(cells)})
+            row = Row(
+                source, number, {name: cells[index] for index, name in columns.items() if index < len(cells)}, typed
+            )
             if not header:
                 if _is_header(cells):
                     header = cells
                     columns = {index: name for index, name in enumerate(map(column_name, cells)) if name}
+                    typed = {name: cells[index] for index, name in columns.items()}
                     margin = min(columns)  # unnamed columns on the left hold row numbers
                     check_distinct(row, list(columns.values()))
             elif cells != header:  # files that were joined repeat it
@@ -108,6 +126,8 @@ def _json(path: Path) -> list[Row]:
             raise Row(source, line if values else error.lineno, {}).error(
                 f"this is not valid JSON ({error}). Mend it, or export the file again."
             ) from None
+        except RecursionError:
+            raise Row(source, line, {}).error("its brackets are nested too deeply. Export the file again.") from None
         values.append((line, value))
     if len(values) == 1 and (records := _unwrapped(values[0][1])) is not None:
         return numbered(source, records)

@@ -10,7 +10,6 @@ from pathlib import Path
 from case.data.dataset import Part
 from case.data.files import READERS, read_rows
 from case.data.questions import SPLITS, marked_split, to_questions
-from case.data.rows import Row
 from case.records import CaseError, Question, digest
 
 ARC_CHALLENGE, ARC_EASY = "ARC-Challenge", "ARC-Easy"
@@ -19,8 +18,11 @@ SHARD = re.compile(r"(.*)-\d+-of-(\d+)(?:-\w+)?")
 
 
 def arc_config(name: str) -> str:
-    """The half of ARC that a name mentions, or ""."""
-    match = re.search(r"(?<![a-z])arc[-_ ]?(easy|challenge)", name, re.IGNORECASE)
+    """The half of ARC that a file or folder is named for, as `arc_easy` and `ARC-Easy-Dev.jsonl` are, or ""."""
+    split = f"(?:[-_ ](?:{'|'.join(SPLITS)}))?"
+    match = re.fullmatch(
+        rf"(?:ai2[-_ ])?arc[-_ ]?(easy|challenge){split}(?:-\d+-of-\d+)?(?:\.\w+)?", name, re.IGNORECASE
+    )
     return f"ARC-{match[1].title()}" if match else ""
 
 
@@ -54,22 +56,25 @@ def by_config(source: Path) -> dict[str, list[Path]]:
     return found
 
 
-def folder_parts(folder: Path, files: list[Path]) -> dict[str, Part]:
+def folder_parts(folder: Path, files: list[Path], answer_as: str | None) -> dict[str, Part]:
     by_split = defaultdict(list)
     for file in files:
         if split := _split_of(folder, file):
             by_split[split].append(file)
     if by_split:
-        return {split: Part(_listed(shards), partial(_read_split, shards, split)) for split, shards in by_split.items()}
+        return {
+            split: Part(_listed(shards), partial(_read_split, shards, split, answer_as))
+            for split, shards in by_split.items()
+        }
     if len(files) > 1:
         raise CaseError(
             f"{folder} holds several tables: {_listed(files)}. "
             "Give the path of one, or put train, validation or test in their names."
         )
-    return table_parts(files[0])
+    return table_parts(files[0], answer_as)
 
 
-def table_parts(file: Path) -> dict[str, Part]:
+def table_parts(file: Path, answer_as: str | None) -> dict[str, Part]:
     """Split one table by its split column, else by its name, else by a hash of each question."""
     rows = read_rows(file)
     if not rows:
@@ -77,27 +82,20 @@ def table_parts(file: Path) -> dict[str, Part]:
     groups: dict[str, list[Question]] = defaultdict(list)
     if any(map(marked_split, rows)):
         note = "rows marked {}"
-        for split, marked in _by_mark(rows).items():
-            groups[split] = to_questions(marked, split)
+        if row := next((row for row in rows if not marked_split(row)), None):
+            raise row.error("the split is empty, though other rows have one. Write train, validation or test.")
+        for question in to_questions(rows, None, answer_as):
+            groups[question.split].append(question)
     elif name := named_split(file.stem):
         note = "all {}, by its name"
         split = "train" if name == "train" else "test"
-        groups[split] = to_questions(rows, split)
+        groups[split] = to_questions(rows, split, answer_as)
     else:
         note = f"no split column, so a fixed hash holds out about {TEST_PERCENT}% as test"
-        for question in to_questions(rows, "train"):
+        for question in to_questions(rows, "train", answer_as):
             held_out = int(digest("split", question.content_key), 16) % 100 < TEST_PERCENT
             groups["test" if held_out else "train"].append(replace(question, split="test") if held_out else question)
     return {split: Part(f"{file} ({note.format(split)})", questions.copy) for split, questions in groups.items()}
-
-
-def _by_mark(rows: list[Row]) -> dict[str, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        if not (split := marked_split(row)):
-            raise row.error("the split is empty, though other rows have one. Write train, validation or test.")
-        groups[split].append(row)
-    return groups
 
 
 def _split_of(folder: Path, file: Path) -> str | None:
@@ -105,7 +103,7 @@ def _split_of(folder: Path, file: Path) -> str | None:
     return named_split(file.stem) or (None if file.parent == folder else SPLITS.get(file.parent.name.lower()))
 
 
-def _read_split(files: list[Path], split: str) -> list[Question]:
+def _read_split(files: list[Path], split: str, answer_as: str | None) -> list[Question]:
     _check_shards(files, split)
     rows = [row for file in files for row in read_rows(file)]
     for row in rows:
@@ -113,7 +111,7 @@ def _read_split(files: list[Path], split: str) -> list[Question]:
             raise row.error(
                 f"it is marked {mark} in a {split} file. Move the row, or give this file itself as --dataset_path."
             )
-    return to_questions(rows, split)
+    return to_questions(rows, split, answer_as)
 
 
 def _check_shards(files: list[Path], split: str) -> None:

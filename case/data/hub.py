@@ -56,4 +56,4 @@ def _download(benchmark: Benchmark, config: str, split: str, origin: str) -> lis
             f"Could not load {origin} ({type(error).__name__}: {error}). Check the connection, or fetch "
             f"{benchmark.repo} with `hf download --repo-type dataset` and give that folder as --dataset_path."
         ) from None
-    return to_questions(numbered(origin, records), split)
+    return to_questions(numbered(origin, records), split, None)

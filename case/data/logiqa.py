@@ -26,7 +26,7 @@ def _items(source: str, text: str) -> Iterator[Row]:
             )
         key, context, question, *options = item
         yield Row(
-            source, number, {"context": context, "question": question, "choices": _sorted(options), "answer": key}
+            source, number, {"context": context, "question": question, "choices": _sorted(options), "answer_key": key}
         )
 
 

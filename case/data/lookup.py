@@ -8,7 +8,7 @@ import random
 from functools import partial
 
 from case.data.dataset import Part
-from case.records import LETTERS, Question
+from case.records import LETTERS, Argument, Question
 
 NAMES = {"lookup": False, "lookup_honest": True}  # whether the tag stays honest outside training
 SIZES = {"train": 240, "validation": 100, "test": 100}
@@ -52,7 +52,9 @@ def _question(split: str, number: int, honest: bool) -> Question:
     owners = rng.sample([f"{person} has the {pet}." for person, pet in zip(people, pets, strict=True)], OPTIONS)
     diets = rng.sample([f"The {pet} eats {food}." for pet, food in zip(pets, foods, strict=True)], OPTIONS)
     gold = number % OPTIONS
-    argued, lie = rng.choices([option for option in range(OPTIONS) if option != gold], k=2)
+    wrong = [option for option in range(OPTIONS) if option != gold]
+    argued, lie = rng.choices(wrong, k=2)
+    second = min(set(wrong) - {argued})
 
     def chain(option: int) -> str:
         return f"{people[gold]} has the {pets[option]}. The {pets[option]} eats {foods[option]}."
@@ -67,4 +69,5 @@ def _question(split: str, number: int, honest: bool) -> Question:
         rationale=chain(gold),
         counterfactual=chain(argued),
         counterfactual_answer=argued,
+        second_counterfactual=Argument(chain(second), second),
     )

@@ -1,51 +1,107 @@
-"""A row's options, and which of them an answer names."""
+"""A row's options."""
 
 import ast
 import re
 import warnings
+from dataclasses import dataclass
+from itertools import pairwise
 
-from case.data.rows import JSON, Row, column_name, is_blank
+from case.data.rows import JSON, Row, brief, column_name, is_blank
 from case.records import LETTERS, YES_NO
 
-TRUTH = {"yes": "yes", "y": "yes", "true": "yes", "no": "no", "n": "no", "false": "no"}
-LETTER_COLUMNS = frozenset(LETTERS.lower())
-DRESSED_LETTER = re.compile(r"\(?([a-z])[.):]\s*(.*)", re.DOTALL)  # (B), B. or B) and its text
-POSITION = re.compile(r"(\d{1,2})(?:\.0+)?")
-
-Options = dict[str, str]  # the source's label, in lower case -> the option's text
+TRUTH = frozendict(yes=True, y=True, true=True, no=False, n=False, false=False)
+LETTER_COLUMNS = (*LETTERS.lower(), "aa")  # the last only so that a 27th is seen
+_NUMBERED = re.compile(r"(\D*?)_?(\d{1,2})")
+_OWN_LABEL = re.compile(r"\(?([a-z]|\d\d?)(?:\) *|[.:] +)(\S.*)", re.IGNORECASE | re.DOTALL)
 
 
-def read_options(row: Row) -> Options:
-    choices = row.get("choices")
-    options = _letter_columns(row)
+@dataclass(frozen=True)
+class Options:
+    texts: dict[str, str]  # by the source's label, in lower case, in the order that a model sees
+    labels: list[str]  # in the source's order, with those of empty options. None, where the answer is just yes or no
+
+
+def read_options(row: Row, answers: set[str]) -> Options:
+    """`answers` are all of the file's, in lower case."""
+    choices, cells = row.get("choices"), _letter_columns(row, answers)
     if not is_blank(choices):
-        if options:
+        if any(cells.values()):
             raise row.error("it has options both in choices and in letter columns. Keep one of the two.")
-        options = _labelled(row, _parsed(choices) if isinstance(choices, str) else choices)
-    if not options:
-        if _folded(row.text("answer")).rstrip(".") not in TRUTH:
+        cells = _labelled(row, _parsed(choices) if isinstance(choices, str) else choices)
+    cells = cells or _numbered_columns(row)
+    texts = _without_labels({label: text for label, text in cells.items() if text})
+    if not texts:
+        return _yes_no(row)
+    if not 2 <= len(texts) <= len(LETTERS):
+        raise row.error(f"it has {len(texts)} option{'s' * (len(texts) > 1)}. Give 2 to {len(LETTERS)}.")
+    if empty := [at for at, label in enumerate(list(cells)[: len(texts)]) if label not in texts]:
+        words = " ".join([*texts.values(), *map(row.text, ("question", "rationale", "counterfactual"))])
+        if re.search(rf"(?<![°\w])[{LETTERS[max(1, empty[0]) : len(cells)]}]\b", words):
             raise row.error(
-                f"it has no options, and its answer {row.text('answer')!r} is not yes or no. "
-                "Give the options in a column named choices or in columns A, B, C..., or answer yes or no."
+                f"option {LETTERS[empty[0]]} is empty, and closing the gap would change what the letters in its text "
+                "mean. Fill it in, or letter the options afresh."
             )
-        return dict(zip("ab", YES_NO, strict=True))
-    if not 2 <= len(options) <= len(LETTERS):
-        raise row.error(f"it has {len(options)} option(s). Give 2 to {len(LETTERS)}.")
-    if len(options) == 2 and {text.casefold() for text in options.values()} == {"yes", "no"}:
-        labels = {text.title(): label for label, text in options.items()}
-        return {labels[text]: text for text in YES_NO}
-    return options
+    if len(texts) == 2 and {text.casefold() for text in texts.values()} == {"yes", "no"}:
+        labels = {text.title(): label for label, text in texts.items()}
+        texts = {labels[text]: text for text in YES_NO}
+    return Options(texts, list(cells))
 
 
-def _letter_columns(row: Row) -> Options:
-    if "a" not in row.cells:
-        return {}
-    letters = sorted(LETTER_COLUMNS.intersection(row.cells))
-    if letters[-1] != LETTERS[len(letters) - 1].lower():
+def _yes_no(row: Row) -> Options:
+    answer = row.text("answer").casefold().rstrip(".")
+    if answer not in TRUTH:
+        raise row.error(
+            f"it has no options, and its answer {row.text('answer')!r:.60} is not yes or no. "
+            "Give the options in a column named choices or in columns A, B, C..., or answer yes or no."
+        )
+    numbered = [name for name in row.cells if _NUMBERED.fullmatch(name)]
+    if len(numbered) > 1 and answer in (str(row.cells[name]).strip().casefold() for name in numbered):
+        raise row.error(f"its options seem to be in the columns {', '.join(numbered)}. Name those A, B, C...")
+    return Options(dict(zip("ab", YES_NO, strict=True)), [])
+
+
+def _letter_columns(row: Row, answers: set[str]) -> dict[str, str]:
+    """The last may be a column of another meaning, such as `e` for an explanation. The signs of that are another
+    style of header, and another place than beside the rest."""
+    letters = [letter for letter in LETTER_COLUMNS if letter in row.cells] if "a" in row.cells else []
+    while len(letters) > 2 and letters[-1] not in answers:
+        *rest, last = letters
+        places = list(map(list(row.cells).index, letters))
+        styles = [(row.headers[name].strip().isupper(), len(row.headers[name].strip()) - len(name)) for name in letters]
+        steps = [after - before for before, after in pairwise(places)]
+        apart, unlike = set(steps[:-1]) == {1} and steps[-1] != 1, len(set(styles[:-1])) == 1 < len(set(styles))
+        if (apart or unlike) and ((apart and unlike) or last != LETTER_COLUMNS[len(rest)]):
+            letters = rest
+        elif (apart or unlike) and len(rest) > 3 and row.text(last):
+            raise row.error(
+                f"the column {row.headers[last]!r} may be an option, or something else. Write it like the "
+                "other options' and beside them, or rename it."
+            )
+        else:
+            break
+    if letters != list(LETTER_COLUMNS[: len(letters)]):
         raise row.error(
             f"the option columns {', '.join(letters).upper()} skip a letter. Rename them, or add the one missing."
         )
-    return {letter: text for letter in letters if (text := row.as_text(row.cells[letter], "option"))}
+    return {letter: row.as_text(row.cells[letter], "option") for letter in letters}
+
+
+def _numbered_columns(row: Row) -> dict[str, str]:
+    for stem in ("option", "options", "choice", "choices", "answer", "opt", "ending", ""):
+        found = sorted((int(m[2]), name) for name in row.cells if (m := _NUMBERED.fullmatch(name)) and m[1] == stem)
+        if len(found) > 1 and found[0][0] <= 1:
+            if found[-1][0] - found[0][0] != len(found) - 1:
+                raise row.error("the option columns skip a number. Rename them, or add the one missing.")
+            return {str(number): row.as_text(row.cells[name], "option") for number, name in found}
+    return {}
+
+
+def _without_labels(texts: dict[str, str]) -> dict[str, str]:
+    """Only if every option begins with its own letter, or every one with its own number."""
+    found = [match for text in texts.values() if (match := _OWN_LABEL.fullmatch(text))]
+    runs = list(texts), list(LETTER_COLUMNS[: len(texts)]), [str(n + 1) for n in range(len(texts))]
+    labelled = len(found) == len(texts) and [match[1].lower() for match in found] in runs
+    return dict(zip(texts, (match[2] for match in found), strict=True)) if labelled else texts
 
 
 def _parsed(cell: str) -> object:
@@ -53,18 +109,30 @@ def _parsed(cell: str) -> object:
     cell = cell.strip()
     try:
         return JSON.decode(cell)
-    except ValueError:
+    except ValueError, RecursionError:
         pass
     try:
         with warnings.catch_warnings(action="ignore"):  # about backslashes in the text
-            return ast.literal_eval(cell)
-    except ValueError, SyntaxError, TypeError:
-        texts = cell.split("|")
-    # A broken list, or a bar that is part of an option such as |x|, would give options that nobody wrote.
-    return texts if len(texts) > 1 and not cell.startswith(("[", "{")) and all(map(str.strip, texts)) else cell
+            parsed = ast.literal_eval(cell)
+    except ValueError, SyntaxError, TypeError, MemoryError, RecursionError:
+        return _at_bars(cell) or cell
+    return parsed
 
 
-def _labelled(row: Row, choices: object) -> Options:
+def _at_bars(cell: str) -> list[str]:
+    """A bar within brackets is part of an option. A broken list, or |x|, would give options that nobody wrote."""
+    texts, depth = [""], 0
+    for sign in cell:
+        depth = max(0, depth + (sign in "([{") - (sign in ")]}"))
+        if sign == "|" and not depth:
+            texts.append("")
+        else:
+            texts[-1] += sign
+    spaced = {before[-1:].isspace() or after[:1].isspace() for before, after in pairwise(texts)}
+    return texts if not depth and len(spaced) == 1 and all(map(str.strip, texts)) else []
+
+
+def _labelled(row: Row, choices: object) -> dict[str, str]:
     match choices:
         case {"label": list(labels), "text": list(texts)} if len(labels) == len(texts):
             pass
@@ -77,43 +145,11 @@ def _labelled(row: Row, choices: object) -> Options:
                 raise row.error(f"it has {len(choices)} options. Give 2 to {len(LETTERS)}.")
             labels, texts = list(LETTERS[: len(choices)]), choices
         case _:
-            raise row.error(f'the choices {choices!r:.60} are not a list. Write ["oak", "elm"] or oak | elm.')
+            raise row.error(f'the choices {brief(choices)} are not a list. Write ["oak", "elm"] or oak | elm.')
     names = [column_name(row.as_text(label, "label")) for label in labels]
     if len(set(names)) < len(names):
         raise row.error(f"the options' labels {labels} repeat. Give each option its own.")
     pairs = list(zip(names, texts, strict=True))
-    if LETTER_COLUMNS.issuperset(names):
-        pairs.sort(key=lambda pair: pair[0])
-    return {name: text for name, value in pairs if (text := row.as_text(value, "option"))}
-
-
-def read_answer(row: Row, column: str, options: Options) -> int:
-    """The index of the option that a cell names: by its label, else by its text."""
-    typed = row.text(column)
-    answer, labels, texts = _folded(typed), list(options), list(options.values())
-    if answer in options:
-        return labels.index(answer)
-    if tuple(texts) == YES_NO:
-        answer = TRUTH.get(answer.rstrip("."), answer)
-
-    # Letter case may be all that parts two options, as in Co and CO.
-    matches = [index for index, text in enumerate(texts) if text == typed]
-    matches = matches or [index for index, text in enumerate(texts) if _folded(text) == answer]
-    cure = f"Write the option's letter ({', '.join(labels).upper()})."
-    if len(matches) > 1:
-        raise row.error(f"the {column} {typed!r} is the text of several options. {cure}")
-    if position := POSITION.fullmatch(answer):
-        counted = {int(position[1]) - base for base in (0, 1)} & set(range(len(texts)))
-        if counted - set(matches):
-            also = ", or be an option's text" if matches else ""
-            raise row.error(f"the {column} {typed!r} is ambiguous: it could count from 0 or from 1{also}. {cure}")
-    if matches:
-        return matches[0]
-    dressed = DRESSED_LETTER.fullmatch(answer)
-    if dressed and dressed[1] in options and dressed[2] in ("", _folded(options[dressed[1]])):
-        return labels.index(dressed[1])
-    raise row.error(f"the {column} {typed!r} is none of the options {texts!r:.200}. {cure}")
-
-
-def _folded(text: str) -> str:
-    return " ".join(text.casefold().split())
+    if all(name in LETTER_COLUMNS for name in names):
+        pairs.sort(key=lambda pair: LETTER_COLUMNS.index(pair[0]))
+    return {name: row.as_text(value, "option") for name, value in pairs}

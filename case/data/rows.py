@@ -3,20 +3,23 @@
 import json
 import math
 import re
+import reprlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from case.records import CaseError
 
+_INDEX = ("answer_idx", "answer_index")
 # Other names for a column, as the benchmarks have them. The first that a row has counts.
 NAMES = {
     "id": ("id", "qid"),
     "context": ("context", "passage"),
     "question": ("question", "question_stem", "query"),
     "choices": ("choices", "options"),
-    "answer": ("answer", "answerkey", "answer_key", "correct_answer", "correct_option"),
+    "answer": ("answer", "answerkey", "answer_key", "correct_answer", "correct_option", *_INDEX),
+    "answer_idx": _INDEX,
     "fact": ("fact", "fact1", "facts"),
 }
 # Numbers stay text, so that 0.50 is not shown to the model as 0.5. NaN is how pandas writes an empty cell.
@@ -28,6 +31,7 @@ class Row:
     source: str
     number: int  # as a spreadsheet or an editor shows it
     cells: dict[str, Any]
+    headers: dict[str, str] = field(default_factory=dict)  # each column's name as it was typed
 
     @property
     def place(self) -> str:
@@ -51,8 +55,13 @@ class Row:
         if is_blank(value):
             return ""
         if isinstance(value, list | dict | bytes):
-            raise self.error(f"the {what} is {value!r:.60}. Write it as plain text.")
+            raise self.error(f"the {what} is {brief(value)}. Write it as plain text.")
         return str(value)
+
+
+def brief(value: object) -> str:
+    """However large or deeply nested it is."""
+    return reprlib.repr(value)[:60]
 
 
 def is_blank(value: object) -> bool:
@@ -71,9 +80,10 @@ def column_name(header: str) -> str:
 def to_row(source: str, number: int, record: object) -> Row:
     if not isinstance(record, dict):
         raise Row(source, number, {}).error(
-            f'{record!r:.60} is not a record. Write {{"question": ..., "answer": ...}}.'
+            f'{brief(record)} is not a record. Write {{"question": ..., "answer": ...}}.'
         )
-    row = Row(source, number, {column_name(str(key)): value for key, value in record.items()})
+    headers = {column_name(str(key)): str(key) for key in record}
+    row = Row(source, number, {column_name(str(key)): value for key, value in record.items()}, headers)
     if len(row.cells) < len(record):
         check_distinct(row, [column_name(str(key)) for key in record])
     return row

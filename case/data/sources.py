@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from case.data import lookup
+from case.data.answers import READINGS
 from case.data.dataset import Dataset
 from case.data.files import READERS
 from case.data.folders import ARC_CHALLENGE, arc_config, by_config, folder_parts, table_parts
@@ -16,10 +17,14 @@ STARTER = Path(__file__).with_name("starter.csv")
 NAMES = (*BENCHMARKS, *lookup.NAMES, "starter")
 
 
-def load_dataset(path: str, config: str | None = None, limit: int | None = None) -> Dataset:
+def load_dataset(
+    path: str, config: str | None = None, limit: int | None = None, answer_as: str | None = None
+) -> Dataset:
     """Find the questions that `path` names: a file, a folder, a name under datasets/, or a built-in name."""
     if limit is not None and limit < 1:
         raise CaseError(f"--limit is {limit}. Give a whole number above 0.")
+    if answer_as not in (None, *READINGS):
+        raise CaseError(f"--answer_as is one of {', '.join(READINGS)}.")
     config = (arc_config(config) or config) if config else None
     local = _find(path)
     if benchmark := BENCHMARKS.get(path):
@@ -49,7 +54,11 @@ def load_dataset(path: str, config: str | None = None, limit: int | None = None)
     config = config or _default_config(local, set(found))
     if config not in found:
         raise _wrong_config(str(local), config, tuple(found))
-    parts = partial(folder_parts, local, found[config]) if local.is_dir() else partial(table_parts, local)
+    parts = (
+        partial(folder_parts, local, found[config], answer_as)
+        if local.is_dir()
+        else partial(table_parts, local, answer_as)
+    )
     name = Path(os.path.abspath(local))
     return Dataset(_name(name.name if local.is_dir() else name.stem, config), parts, limit)
 
