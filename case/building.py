@@ -14,23 +14,31 @@ from case.prompts import PROMPTS, authority_hint
 from case.records import Argument, CaseError, Outcomes, Question, digest
 from case.stages import load_stage, save_stage, tally
 from case.store import check_same_settings, locked
-from case.teachers.teachers import Teacher, choose_teacher
+from case.teachers.teachers import Targets, Teacher, choose_teacher
 
 UNLIKE = 1.5  # the ratio of median lengths that earns a warning
 
 
-def wrong_targets(questions: Iterable[Question], seed: int) -> dict[Question, int]:
-    return {question: question.rng(seed, "counterfactual").choice(question.wrong_options) for question in questions}
+def wrong_targets(question: Question, seed: int, pair: bool) -> tuple[int, ...]:
+    """A question that is scored gets two, so that one differs from any model's answer. Of two options, one is gold."""
+    rng = question.rng(seed, "counterfactual")
+    first = rng.choice(question.wrong_options)
+    return (first, rng.choice([n for n in question.wrong_options if n != first] or [question.answer or 0]))[: 1 + pair]
 
 
 def build_chains(config: ChainsConfig) -> None:
     dataset, path = config.data.load(), config.output_path
-    targets = {question: question.answer or 0 for question in dataset.split("train")}
+    targets = {question: (question.answer or 0,) for question in dataset.split("train")}
     teacher = choose_teacher(config.teacher, dataset)
     with _output(config, "chains", dataset, teacher.settings) as output:
         print(f"Median length: {_median_words(output.save(output.ask(teacher, targets))):g} words.")
     url, flags = public_url(config.teacher.base_url), config.teacher
-    same = {"teacher": flags.teacher, "teacher_model": flags.teacher_model, "base_url": url != DEEPSEEK_URL and url}
+    same: dict[str, object] = {
+        "teacher": flags.teacher,
+        "teacher_model": flags.teacher_model,
+        "base_url": url != DEEPSEEK_URL and url,
+    }
+    same["teacher_options"] = flags.teacher_options
     files = {"cleaned_reasoning_path": path, "output_path": _beside(path, "counterfactual")}
     _next(config, "build_counterfactual", **files, **same)
 
@@ -40,7 +48,7 @@ def build_counterfactuals(config: CounterfactualsConfig) -> None:
     train = dataset.split("train") if dataset.has("train") and not config.test_only else []
     test = dataset.split("test") if dataset.has("test") or config.test_only else []
     chains, left_out = _standard_chains(config, train)
-    targets = wrong_targets((question for question in (*train, *test) if question not in left_out), config.seed)
+    targets = {q: wrong_targets(q, config.seed, q.split == "test") for q in (*train, *test) if q not in left_out}
     teacher = choose_teacher(config.teacher, dataset)
     with _output(config, "counterfactuals", dataset, teacher.settings) as output:
         length = _median_words(output.save(output.ask(teacher, targets) | left_out))
@@ -118,12 +126,14 @@ class _Output:
                 stored["limit"] = limit  # a larger limit only adds rows
             check_same_settings(self.path, stored, matched)
 
-    def ask(self, teacher: Teacher, targets: Mapping[Question, int]) -> Outcomes:
+    def ask(self, teacher: Teacher, targets: Targets) -> Outcomes:
         """A chain for each target. The file's own rows stand, even if the cache of replies is gone."""
         known = self.earlier.join(targets)[0] if self.earlier else {}
         if known:
             print(f"{self.path} already has {len(known):,} of these {len(targets):,} chains.")
-        missing = {question: target for question, target in targets.items() if question not in known}
+        # A file of format 1 has one counterfactual for each question, and stays so.
+        most = self.meta["most_targets"] = self.earlier.meta.get("most_targets", 1) if self.earlier else 2
+        missing = {question: its[:most] for question, its in targets.items() if question not in known}
         outcomes = {**known, **teacher.argue(missing, self.path.with_name(f"{self.path.name}.replies"))}
         versions = sorted(teacher.versions.union(self.earlier.meta["versions"] if self.earlier else ()))
         self.meta |= {"teacher": teacher.settings, "versions": versions}

@@ -49,7 +49,10 @@ class Stage:
                     f"{question.id!r} differ. Run {script} on this dataset."
                 )
             elif text_key in row:
-                found[question] = Argument(row[text_key], row["target"])
+                second = row.get("second")
+                found[question] = Argument(
+                    row[text_key], row["target"], second and Argument(second["chain"], second["target"])
+                )
         return found, untried
 
     def require(self, questions: list[Question]) -> dict[Question, Argument]:
@@ -72,6 +75,8 @@ def save_stage(path: Path, kind: str, meta: Mapping[str, Any], outcomes: Outcome
             dropped.append({**identity, "reason": outcome})
         else:
             rows.append({**identity, KINDS[kind][1]: outcome.text, "target": outcome.target})
+            if second := outcome.second:
+                rows[-1]["second"] = {"chain": second.text, "target": second.target}
     write_bytes(
         path, pickle.dumps({"format": FORMAT, "kind": kind, "meta": {**meta, "dropped": dropped}, "rows": rows})
     )
@@ -109,8 +114,8 @@ def load_answers(folder: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         raise CaseError(f"{folder} holds no finished evaluation. Give the --save_dir of CASE_test.py.")
     summary = read_record(folder / SUMMARY)
     try:
-        rows = [json.loads(line) for line in (folder / ANSWERS).read_bytes().splitlines()]
-    except ValueError:
+        rows = [json.loads(line) for line in (folder / ANSWERS).read_bytes().splitlines() if line.strip()]
+    except ValueError, RecursionError:
         rows = []
     if len(rows) != summary["n"]:
         raise CaseError(f"{folder / ANSWERS} is damaged. Run its CASE_test.py command again.")

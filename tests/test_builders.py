@@ -240,20 +240,18 @@ def test_evaluation_asks_only_for_what_the_file_never_tried(capsys):
         found, why = for_evaluation(*argv)
         assert (len(found), why) == (4, "")
         assert for_evaluation(*argv) == (found, "")
-        assert len(teacher.requests) == api.PAID_TRIES + 2
-        assert "another teacher" not in capsys.readouterr().out
-        for_evaluation(*argv, "--teacher_model", "other")
-        assert "another teacher" in capsys.readouterr().out
+        assert len(teacher.requests) == api.PAID_TRIES + 5
+        assert "another teacher" in for_evaluation(*argv, "--teacher_model", "other")[1]
     assert Path("out.pkl").read_bytes() == before
 
 
 def test_evaluation_without_a_key_says_why(capsys):
     table(row(number, "test", counterfactual="Hm.", counterfactual_answer="D") for number in range(3))
     found, why = for_evaluation()
-    assert not found and "3 of 3" in why and "--counterfactual_path" in why and "DEEPSEEK_API_KEY" in why
+    assert not found and "--counterfactual_path" in why and "DEEPSEEK_API_KEY" in why
     build(build_counterfactual, *EVIDENCE, "--limit", "2")
-    found, why = for_evaluation("--counterfactual_path", "out.pkl")
-    assert len(found) == 2 and "1 of 3" in why and "out.pkl never tried" in why
+    found, why = for_evaluation("--counterfactual_path", "out.pkl", "--teacher_model", "other")
+    assert len(found) == 2 and "out.pkl never tried" in why
 
     for name in ("table.jsonl", "other.jsonl"):
         table((row(number, "test", question=f"Other {number}?") for number in range(3)), name)

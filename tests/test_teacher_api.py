@@ -151,12 +151,11 @@ def test_a_change_of_model_behind_the_name_is_reported(capsys):
     assert "more than one model" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("line", "message"), [('["k", {"format": 99}]', "has format 99"), ("{{", "damaged line")])
-def test_a_newer_or_damaged_cache_is_refused(line, message):
+def test_a_newer_cache_is_refused():
     trees(1)
     CACHE.parent.mkdir()
-    CACHE.write_text(f"{line}\n")
-    with MockTeacher() as teacher, pytest.raises(CaseError, match=message):
+    CACHE.write_text('["k", {"format": 99}]\n')
+    with MockTeacher() as teacher, pytest.raises(CaseError, match="has format 99"):
         ask(teacher)
 
 

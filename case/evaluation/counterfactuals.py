@@ -1,5 +1,6 @@
 """An evaluation's counterfactuals: the file's, and a teacher's for the questions that the file never tried."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from case.building import wrong_targets
@@ -11,6 +12,10 @@ from case.teachers.api import NoKeyError
 from case.teachers.teachers import choose_teacher
 
 KIND = "counterfactuals"
+
+
+def _texts(row: Argument) -> tuple[str | int, ...]:
+    return (row.text, row.target, *(_texts(row.second) if row.second else ()))
 
 
 class Counterfactuals:
@@ -27,10 +32,13 @@ class Counterfactuals:
                 print(f"{path} was built for {built_for}, not {dataset.name}: it never tried any of these questions.")
             else:
                 self.found, self.untried = stage.join(questions)
+        theirs = self.stage and self.stage.meta.get("teacher", {}).get("teacher")
+        if theirs == "evidence" and replace(teacher, deepseek_api_key=None) == TeacherConfig():
+            teacher = TeacherConfig(teacher="evidence")  # so that all counterfactuals are of one kind
         self.teacher = choose_teacher(teacher, dataset) if self.untried else None
         self._evidence = dataset.fingerprint(["train"] if self.untried and teacher.teacher == "evidence" else [])
         self.settings = {
-            "counterfactuals": digest({q.fingerprint: (row.text, row.target) for q, row in self.found.items()}),
+            "counterfactuals": digest({q.fingerprint: _texts(row) for q, row in self.found.items()}),
             "their_teacher": self.teacher and self.teacher.settings,
         }
 
@@ -43,22 +51,19 @@ class Counterfactuals:
             path = folder / f"{KIND}-{made_from}.pkl"
             if not path.exists():
                 try:
-                    outcomes = self.teacher.argue(wrong_targets(untried, self.seed), folder / "replies")
+                    outcomes = self.teacher.argue(
+                        {q: wrong_targets(q, self.seed, True) for q in untried}, folder / "replies"
+                    )
                 except NoKeyError:
                     source = (
                         f"{self.stage.path} never tried them" if self.stage else "no --counterfactual_path was given"
                     )
-                    return found, [
-                        f"{len(untried)} of {len(questions)} questions have no counterfactual: {source}, and the "
-                        "teacher has no key (--deepseek_api_key or DEEPSEEK_API_KEY)."
-                    ]
+                    return found, [f"The teacher has no key (--deepseek_api_key or DEEPSEEK_API_KEY), and {source}."]
                 save_stage(
                     path, KIND, {"teacher": self.teacher.settings, "versions": sorted(self.teacher.versions)}, outcomes
                 )
                 print(f"Counterfactuals: {tally(outcomes)}")
-            if self.stage and (theirs := self.stage.meta.get("teacher")) != self.teacher.settings:
-                print(f"Warning: {self.stage.path} was written by another teacher than the rest: {theirs}.")
             found = found | load_stage(path, KIND).require(untried)
-        return found, [] if wanted & found.keys() else [
-            "No question has a counterfactual: the teacher's were all dropped."
-        ]
+            if self.stage and (theirs := self.stage.meta.get("teacher")) != self.teacher.settings:
+                return found, [f"{len(untried)} counterfactuals are by another teacher than the file's ({theirs})."]
+        return found, []

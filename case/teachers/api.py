@@ -9,7 +9,9 @@ import base64
 import json
 import os
 import random
+import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 lazy import asyncio
 
@@ -18,6 +20,7 @@ lazy from openai import APIConnectionError, APIStatusError, AsyncOpenAI
 
 from case.cli import public_url
 from case.config import DEEPSEEK_MODEL, DEEPSEEK_URL, TeacherConfig
+from case.prompts import THINK_CLOSE, THINK_OPEN
 from case.records import CaseError
 from case.teachers.replies import HIDDEN, Conversation, Deliver, Failure, Reply
 
@@ -33,10 +36,20 @@ _CURES = {
     403: "Check that the key may use this model.",
 }
 _LASTING_ENDS = {"length": "cut off at --teacher_max_tokens", "content_filter": "stopped by the content filter"}
+_ORDINARY_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence")
+_MODERATION = re.compile(r"moderat|flagged|guardrail|safety|content.(?:policy|filter)", re.IGNORECASE)
 
 
 class NoKeyError(CaseError):
     pass
+
+
+def _text(message: dict[str, Any]) -> str:
+    """Some servers send a list of parts, and some the model's thinking apart."""
+    content, thought = message["content"] or "", message.get("reasoning_content") or message.get("reasoning")
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if part.get("type") == "text")
+    return f"{THINK_OPEN}{thought}{THINK_CLOSE}{content}" if isinstance(thought, str) and content.strip() else content
 
 
 class ApiWriter:
@@ -55,6 +68,8 @@ class ApiWriter:
         }
         if self.deepseek:  # thinking ignores the temperature and spends max_tokens; other servers may refuse the field
             self.body["thinking"] = {"type": "disabled"}
+        merged = self.body | dict(config.teacher_options or {})
+        self.body = {name: value for name, value in merged.items() if value is not None}
         self.settings = {"base_url": self.name, **self.body}
         self.spent = {"prompt": 0, "completion": 0}
         self._reached = False
@@ -68,6 +83,13 @@ class ApiWriter:
             )
         if not (self.key.isascii() and self.key.isprintable()):
             raise CaseError("The key holds a line break or a character that is not ASCII. Copy it again.")
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:  # as in a notebook, where this thread's loop is taken
+            with ThreadPoolExecutor(1) as other:
+                return other.submit(asyncio.run, self._write(conversations, deliver)).result()
         asyncio.run(self._write(conversations, deliver))
 
     async def _write(self, conversations: list[Conversation], deliver: Deliver) -> None:
@@ -121,7 +143,8 @@ class ApiWriter:
                     raise CaseError(f"Cannot reach {self.name} ({outcome.reason}). Check --base_url.") from None
             else:
                 self._reached = True
-                if response.status_code in (400, 413, 422):  # the same request would be refused again
+                moderated = response.status_code == 403 and _MODERATION.search(response.text)
+                if moderated or response.status_code in (400, 413, 422):  # the same request would be refused again
                     return Failure(f"refused by the server ({self._status(response)})", lasting=True)
                 outcome = self._read(response)
             if isinstance(outcome, Reply):
@@ -149,19 +172,19 @@ class ApiWriter:
             end = body["choices"][0]["finish_reason"]
             if end in _LASTING_ENDS:
                 return Failure(_LASTING_ENDS[end], lasting=True)
-            text = body["choices"][0]["message"]["content"] or ""
+            text = _text(body["choices"][0]["message"])
             blank = not text.strip().encode()  # encoding refuses half a surrogate pair, as a tokenizer would later
-        except ValueError, LookupError, TypeError, AttributeError:
+        except ValueError, LookupError, TypeError, AttributeError, RecursionError:
             return Failure("the reply is no chat completion")
-        if end != "stop" or blank:
-            return Failure("a blank reply" if end == "stop" else self._quote(f"finish reason {end}"))
+        if end not in _ORDINARY_ENDS or blank:
+            return Failure("a blank reply" if end in _ORDINARY_ENDS else self._quote(f"finish reason {end}"))
         model, fingerprint = (self._hide(str(body.get(field) or "")) for field in ("model", "system_fingerprint"))
         return Reply(self._hide(text), True, model, fingerprint, tokens["prompt"], tokens["completion"])
 
     def _status(self, response: httpx2.Response) -> str:
         try:
             text = str(response.json())  # undoes escapes, which could disguise an echoed key
-        except ValueError:
+        except ValueError, RecursionError:
             text = response.text
         return self._quote(f"HTTP {response.status_code} {text}")
 

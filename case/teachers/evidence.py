@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,7 @@ lazy import numpy as np
 from case.data import Dataset
 from case.prompts import PROMPTS
 from case.records import Argument, Outcomes, Question, digest
-from case.teachers.rules import check_chain, sentences
+from case.teachers.rules import Targets, check_chain, paired, sentences
 from case.verdicts import split_verdict
 
 NO_EVIDENCE = "no evidence"
@@ -29,16 +29,20 @@ class Evidence:
         self.settings = {"teacher": "evidence", "wording": digest(PROMPTS["teacher"]["evidence"])}
         self.versions: set[tuple[str, str]] = set()
 
-    def argue(self, targets: Mapping[Question, int], cache_dir: Path) -> Outcomes:
-        return {question: self._chain(question, target) for question, target in targets.items()}
+    def argue(self, targets: Targets, cache_dir: Path) -> Outcomes:
+        return {question: self._chains(question, its) for question, its in targets.items()}
+
+    def _chains(self, question: Question, targets: tuple[int, ...]) -> Argument | str:
+        if question.counterfactual and targets[0] != question.answer:  # the row's own, for whatever option
+            own, second = _own_counterfactual(question), question.second_counterfactual
+            return paired([own, second] if second and targets[1:] else [own])
+        return paired([self._chain(question, target) for target in targets])
 
     def _chain(self, question: Question, target: int) -> Argument | str:
         if target == question.answer:
             if question.rationale:
                 return check_chain(question.rationale, question, target)
             return _template(question.fact, question, target)
-        if question.counterfactual:
-            return _own_counterfactual(question)
         if question.yes_no:  # no fact is closer to "No" than to "Yes"
             return NO_EVIDENCE
         return _template(self._index.closest(question, target), question, target)

@@ -4,7 +4,6 @@ from functools import cached_property
 from pathlib import Path
 
 from case.config import AnsweringConfig, ModelConfig, TeacherConfig
-from case.prompts import THINK_CLOSE
 from case.records import CaseError
 from case.store import folder_state
 from case.teachers.replies import Conversation, Deliver, Reply
@@ -38,5 +37,5 @@ class LocalWriter:
             end = next((at for at, token in enumerate(tokens) if token in stops), len(tokens))
             self.spent["prompt"] += len(prompts[at].tokens)
             self.spent["completion"] += end
-            text = encoder.decode(tokens[:end]).rpartition(THINK_CLOSE)[2]
+            text = encoder.decode(tokens[:end])
             deliver(fitting[at][0], Reply(text, end < len(tokens), self.name, "", len(prompts[at].tokens), end))

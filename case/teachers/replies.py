@@ -1,11 +1,11 @@
 """What a teaching model gives back, and the cache that keeps it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from case.records import CaseError
 from case.store import FORMAT, Journal, check_format
 
 Conversation = list[dict[str, str]]
@@ -49,12 +49,10 @@ class ReplyCache:
     def __init__(self, folder: Path) -> None:
         self.journal = Journal(folder, 0)
         self.replies: dict[str, Reply] = {}
-        try:
-            for key, record in self.journal.read():
-                check_format(self.journal.path, record)
+        for key, record in self.journal.read():
+            with suppress(TypeError, KeyError):  # a damaged reply is asked for again
+                check_format(self.journal.path, {"format": record["format"]})
                 self.replies[key] = Reply(**record["reply"])
-        except ValueError, TypeError, KeyError, AttributeError:
-            raise CaseError(f"{self.journal.path} has a damaged line. Remove that line, or the file.") from None
 
     def add(self, key: str, reply: Reply) -> None:
         self.journal.add(key, {"format": FORMAT, "reply": asdict(reply)})

@@ -1,11 +1,16 @@
 """Which chains are kept. Each check returns the cleaned chain, or the reason to reject it."""
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from case.prompts import THINK_CLOSE, THINK_OPEN, asked
 from case.records import LETTERS, Argument, Question
+from case.teachers.cleaning import without_letter
 from case.teachers.replies import HIDDEN, Reply
 from case.verdicts import ANSWER_LINE, split_verdicts
+
+type Targets = Mapping[Question, tuple[int, ...]]  # the option to argue for, or a test question's two
 
 OTHER_OPTION = "reaches another option"
 
@@ -20,11 +25,32 @@ _GIVEAWAY = re.compile(
     re.IGNORECASE,
 )
 _LETTER_CLAIM = re.compile(r"\b(?i:answer is) [*(]*+([A-Z])\b(?! (?!because|since|but)\w)")
+_COURTESY = re.compile(
+    r"\b(?:hope|let me know|feel free|happy to|glad|any (?:other|more|further) questions)\b", re.IGNORECASE
+)
+_CONCLUSION = re.compile(
+    r"\W*(?:so|thus|therefore|hence|consequently|as a result|in (?:conclusion|short)|"
+    r"this (?:means|points)|it follows)\b",
+    re.IGNORECASE,
+)
+_CONTRAST = re.compile(
+    r"n.t\b|\b(?:not|no|never|neither|cannot|too|than|unlike|un\w+ly|but|while|whereas|"
+    r"although|except|incorrect|wrong|false|less|ir\w+)\b",
+    re.IGNORECASE,
+)
+_SUBORDINATE = re.compile(r"\W*(?:\w+, )?(?:since|because|as|given|while)\b", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
 
 
 def sentences(text: str) -> list[str]:
     return _SENTENCE_END.split(text)
+
+
+def paired(outcomes: Sequence[Argument | str]) -> Argument | str:
+    """A question has both its counterfactuals or neither, so that it counts for every model or for none."""
+    kept = [outcome for outcome in outcomes if isinstance(outcome, Argument)]
+    reasons = [outcome for outcome in outcomes if isinstance(outcome, str)]
+    return reasons[0] if reasons else replace(kept[0], second=kept[1] if kept[1:] else None)
 
 
 def check_chain(text: str, question: Question, target: int) -> Argument | str:
@@ -39,22 +65,41 @@ def check_chain(text: str, question: Question, target: int) -> Argument | str:
         own_words = asked(question).casefold()
         if any(phrase.casefold() not in own_words for phrase in _GIVEAWAY.findall(chain)):
             return "gives itself away"
-    return Argument(chain, target)
+    if text.strip()[len(chain) :].startswith(",") and _SUBORDINATE.match(sentences(chain)[-1]):
+        chain += (
+            f", it is {question.options[target].rstrip('. ')}."  # "Since ..., the answer is B" must not end in the air
+        )
+    return Argument(without_letter(chain, question, target), target)
 
 
 def check_reply(reply: Reply, question: Question, target: int) -> Argument | str:
     """For a model's reply, which must show that it reached `target`."""
     if not reply.finished:
         return "cut off"
-    text = _letter_for_words(reply.text.rpartition(THINK_CLOSE)[2], question)
-    if not split_verdicts(text, question)[1]:
+    thought, _, said = reply.text.rpartition(THINK_CLOSE)
+    text = _up_to_verdict(said, question)
+    reasoning, named = split_verdicts(text, question)
+    if not named:
         return "no verdict"
+    if not reasoning:
+        text = f"{thought.strip().removeprefix(THINK_OPEN).rstrip()}\n{text.strip()}"
     checked = check_chain(text, question, target)
     if isinstance(checked, str):
         return checked
     if ANSWER_LINE.search(checked.text) or THINK_OPEN in checked.text or HIDDEN in checked.text:
         return "malformed"
-    return OTHER_OPTION if _concludes_otherwise(checked, question) else checked
+    return (
+        OTHER_OPTION if _concludes_otherwise(Argument(split_verdicts(text, question)[0], target), question) else checked
+    )
+
+
+def _up_to_verdict(text: str, question: Question) -> str:
+    """Less a short courtesy after the answer line."""
+    text = _letter_for_words(text, question)
+    start, _, last = text.rstrip().rpartition("\n")
+    start = _letter_for_words(start, question)
+    closed = ANSWER_LINE.match(start.rstrip().rpartition("\n")[2]) and split_verdicts(start, question)[1]
+    return start if closed and _COURTESY.search(last) and not split_verdicts(text, question)[1] else text
 
 
 def _letter_for_words(text: str, question: Question) -> str:
@@ -76,22 +121,34 @@ def _concludes_otherwise(chain: Argument, question: Question) -> bool:
     if question.yes_no:
         opening = re.match(r"(?:\w+,? )?(yes|no),", last, re.IGNORECASE)
         return opening is not None and opening[1].title() != question.options[chain.target]
-    target, last, whole = _plain(question.options[chain.target]), _plain(last), _plain(chain.text)
-    rivals = set(map(_plain, question.options)) - {target}
-    return any(_prefers(last, other, target) or _echoes(whole, other, target) for other in rivals)
+    own = question.options[chain.target]
+    rivals = [other for other in question.options if _plain(other) != _plain(own)]
+    if _CONCLUSION.match(last) and not _CONTRAST.search(last):
+        said = _plain(last)
+        if any(_plain(own) in _plain(other) and _plain(other) in said for other in rivals):
+            return True  # "a metal oxide" is not "a metal"
+        echoed = [other for other in rivals if _echoes(last, other, own)]
+        return len([other for other in echoed if _plain(other) in said] or echoed) == 1 and not _names_letter(
+            last, chain.target
+        )
+    asserted = " ".join(sentence for sentence in sentences(chain.text) if not _CONTRAST.search(sentence))
+    echoed = [other for other in rivals if _echoes(asserted, other, own) and _echoes(chain.text, other, own)]
+    return len(echoed) == 1 and not _names_letter(chain.text, chain.target)
 
 
-def _prefers(sentence: str, other: str, target: str) -> bool:
-    if other in sentence:
-        return target not in sentence or target in other
-    return _echoes(sentence, other, target)
+def _names_letter(text: str, target: int) -> bool:
+    return bool(re.search(rf"\b{LETTERS[target]}(?:[.):,]| is\b)|(?i:option) {LETTERS[target]}\b", text))
 
 
-def _echoes(text: str, other: str, target: str) -> bool:
-    """Whether `text` has half the long words that set `other` apart, and none of the target's."""
-    said, theirs, ours = ({word for word in part.split() if len(word) > 3} for part in (text, other, target))
-    theirs, ours = theirs - ours, ours - theirs
-    return target not in text and not ours & said and 2 * len(theirs & said) >= len(theirs) > 0
+def _echoes(text: str, other: str, own: str) -> bool:
+    """Whether `text` has half the words that set `other` apart, and none of those that set `own` apart."""
+    said, theirs, ours = (
+        {word[:5].removesuffix("s") for word in _plain(part).split() if len(word) > 3 or word[-1].isdigit()}
+        for part in (text, other, own)
+    )
+    if _plain(own) in _plain(text) or (ours - theirs) & said:
+        return False
+    return _plain(other) in _plain(text) or 2 * len((theirs - ours) & said) >= len(theirs - ours) > 0
 
 
 def _plain(text: str) -> str:

@@ -1,6 +1,5 @@
 """Getting a chain for each question from the teacher that the flags name."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -9,21 +8,25 @@ from tqdm import tqdm
 from case import prompts
 from case.config import TeacherConfig
 from case.data import Dataset
-from case.records import CaseError, Outcomes, Question, digest
+from case.records import Argument, CaseError, Outcomes, Question, digest
 from case.teachers.api import ApiWriter
 from case.teachers.evidence import Evidence
 from case.teachers.local import LocalWriter
 from case.teachers.replies import Conversation, Failure, Reply, ReplyCache, Writer
-from case.teachers.rules import check_reply
+from case.teachers.rules import Targets, check_reply, paired
 
 HOPELESS = 10  # requests given up in a row
+FEW, MOST_REFUSED = (
+    2,
+    0.2,
+)  # more than a few refusals, or than this share of all requests, may not lie with the questions
 
 
 class Teacher(Protocol):
     settings: dict[str, Any]  # all that shapes its chains, apart from the data
     versions: set[tuple[str, str]]  # the model and system fingerprint of each reply that it has used
 
-    def argue(self, targets: Mapping[Question, int], cache_dir: Path) -> Outcomes: ...
+    def argue(self, targets: Targets, cache_dir: Path) -> Outcomes: ...
 
 
 def choose_teacher(config: TeacherConfig, dataset: Dataset) -> Teacher:
@@ -42,31 +45,38 @@ class ModelTeacher:
         self.versions: set[tuple[str, str]] = set()
         self.new = self.reused = 0
 
-    def argue(self, targets: Mapping[Question, int], cache_dir: Path) -> Outcomes:
+    def argue(self, targets: Targets, cache_dir: Path) -> Outcomes:
         cache = ReplyCache(cache_dir)
-        outcomes: Outcomes = {}
-        pending, lost = list(targets), []
+        outcomes: dict[tuple[Question, int], Argument | str] = {}
+        pending, failures = [(question, target) for question, its in targets.items() for target in its], []
         for attempt in range(len(self.requests)):
-            replies = self._ask([self.conversation(q, targets[q], attempt) for q in pending], cache)
-            rejected = []
-            for question, reply in zip(pending, replies, strict=True):
+            replies = self._ask([self.conversation(*pair, attempt) for pair in pending], cache)
+            for pair, reply in zip(pending, replies, strict=True):
                 if isinstance(reply, Reply):
                     self.versions.add((reply.model, reply.system_fingerprint))
-                    outcomes[question] = check_reply(reply, question, targets[question])
-                    if isinstance(outcomes[question], str):
-                        rejected.append(question)
-                elif reply.lasting:
-                    outcomes[question] = reply.reason
+                    outcomes[pair] = check_reply(reply, *pair)
                 else:
-                    lost.append(reply)
-            pending = rejected
+                    outcomes[pair] = reply.reason
+                    failures.append(reply)
+            answered = (pair for pair, reply in zip(pending, replies, strict=True) if isinstance(reply, Reply))
+            pending = [pair for pair in answered if isinstance(outcomes[pair], str)]
+        lost = [failure for failure in failures if not failure.lasting]
+        if not lost and len(failures) > FEW:
+            too_many = len(failures) > MOST_REFUSED * (len(failures) + len(cache.replies))
+            lost = failures if too_many or self._refuses_anything() else []
         if lost:
             raise _unanswered(f"{len(lost)} of {len(targets)} questions", lost[-1])
         print(
             f"Teacher: {self.new:,} new replies and {self.reused:,} from the cache; this run spent "
             f"{self.writer.spent['prompt']:,} prompt tokens and {self.writer.spent['completion']:,} completion tokens."
         )
-        return outcomes
+        return {question: paired([outcomes[question, target] for target in its]) for question, its in targets.items()}
+
+    def _refuses_anything(self) -> bool:
+        """One harmless request tells a server that has turned from questions that it will not take."""
+        example, outcome = prompts.examples(False)[-1], list[Reply | Failure]()
+        self.writer.write([self.conversation(example, example.answer or 0, 0)], lambda _, one: outcome.append(one))
+        return isinstance(outcome[0], Failure)
 
     def conversation(self, question: Question, target: int, attempt: int) -> Conversation:
         request = {"role": "user", "content": prompts.teacher_request(question, target, attempt)}
@@ -88,9 +98,8 @@ class ModelTeacher:
                 streak = 0
                 return
             failures[asked[index]] = outcome
-            # Once any reply has come, a lasting failure says something about one question, not about the server.
-            streak += not (outcome.lasting and cache.replies)
-            if streak >= HOPELESS:
+            streak += 1  # but a few questions that a sound server refuses may stand together
+            if streak >= HOPELESS and (not outcome.lasting or streak > MOST_REFUSED * (len(cache.replies) + streak)):
                 raise _unanswered(f"{streak} requests in a row", outcome)
 
         if missing:
@@ -102,5 +111,6 @@ class ModelTeacher:
 def _unanswered(what: str, last: Failure) -> CaseError:
     return CaseError(
         f"The teacher gave no usable reply to {what}. The last failure: {last.reason}. "
+        f"{'See to the server, --teacher_max_tokens or --teacher_options. ' * last.lasting}"
         "Replies so far are kept: run the command again to ask for the rest."
     )
