@@ -106,5 +106,5 @@ def test_intervals_match_the_binomial_and_differences_are_paired():
     half = 1.96 * (0.3 * 0.7 / 1000) ** 0.5
     assert estimate(rows)["intervals"]["hit"] == pytest.approx([0.3 - half, 0.3 + half], abs=0.003)
     better = [{"hit": row["hit"] + 0.1} for row in rows]
-    difference = with_intervals({"hit": resample(better)["hit"] - resample(rows)["hit"]})
-    assert difference["intervals"]["hit"] == pytest.approx([0.1, 0.1])
+    difference = with_intervals({"hit": resample(better)["hit"] - resample(rows, opposed=True)["hit"]})
+    assert difference["intervals"]["hit"] == pytest.approx([0.1, 0.1], abs=0.004)

@@ -13,9 +13,10 @@ from scripted import Responder, rows
 from case.encoding import Encoder
 from case.evaluation.requests import Asker, Choice
 from case.metrics import HEADLINE
+from case.plugins import declared
 from case.records import Argument, Question
 from case.results import files
-from case.results.report import _declared, write_report
+from case.results.report import write_report
 
 MARKUP = '</script><!--<script><img src="x.png"> {{ 7 * 7 }} {% raw %} $\\frac{$ &amp; \u2028 é'
 CHAIN = "Warm hands melt things. Only one of them melts so soon."
@@ -111,13 +112,15 @@ def run(tmp_path_factory):
 
 
 def shown(scores, key):
+    if len(set(scores["intervals"][key])) == 1:
+        return f"{scores[key]:.3f}"
     return "{:z.3f} [{:z.2f}, {:z.2f}]".format(scores[key], *scores["intervals"][key])
 
 
 def test_scores_stand_beside_the_guessers(run):
     summary, page = run()
-    assert page.cells("CDE") == [[shown(summary, "CDE"), "0.750 [0.75, 0.75]"]]
-    assert page.cells("strict") == [[shown(summary, "strict"), "0.062 [0.06, 0.06]"]]
+    assert page.cells("CDE") == [[shown(summary, "CDE"), shown(summary["finished"], "CDE"), "0.750"]]
+    assert page.cells("strict") == [[shown(summary, "strict"), shown(summary["finished"], "strict"), "0.062"]]
     assert (summary["CDE"], summary["strict"]) == (0.2, 0.5)
     assert "Left out 2 questions." in page.text
     assert "Audit" not in page.text
@@ -133,7 +136,7 @@ def test_page_says_whether_the_mask_was_on(run):
 def test_null_scores_are_not_numbers(run):
     _, page = run(counterfactuals=False, masked=False)
     for key in ("CIE", "faithfulness", "strict"):
-        assert page.cells(key) == [["null", "null"]]
+        assert page.cells(key) == [["null"] * 3]
     assert page.questions["faithful"]["scores"]["CIE"] is None
     assert not any("did not follow the counterfactual" in q["tags"] for q in page.questions.values())
 
@@ -152,8 +155,8 @@ def test_audit_shows_every_score_under_its_own_column(run):
 def test_every_score_and_probe_is_explained(run):
     summary, page = run(audit=True)
     for key in (*summary["intervals"], *summary["audit"]["intervals"]):
-        assert (HEADLINE | _declared("SCORES"))[key] in page.text
-    assert {page.data["words"][reading[0]] for reading in page.questions["faithful"]["readings"]} <= _declared(
+        assert (HEADLINE | declared("SCORES"))[key] in page.text
+    assert {page.data["words"][reading[0]] for reading in page.questions["faithful"]["readings"]} <= declared(
         "READINGS"
     ).keys()
 

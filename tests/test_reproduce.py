@@ -86,7 +86,7 @@ def test_the_whole_paper_grid_runs(launched, model, monkeypatch):
             f"--preset paper --no_4bit --epochs 1 --max_new_tokens 2 --base_url {teacher.url} --deepseek_api_key KEY"
         )
         reproduce.main(words(flags))
-    assert len(teacher.requests) == 4 * (2 + 4) + 2
+    assert len(teacher.requests) == 4 * (2 + 2 + 4) + 4
     scripts = [script for script, _ in launched]
     assert scripts.count("CASE_train") == 12 * 10 and scripts.count("CASE_test") == 12 * 11 + 6 * 7
     for name, settings, rows in (("main", 12, 7), ("ablation", 12, 9), ("transfer", 6, 7)):
@@ -117,7 +117,7 @@ def test_a_dry_run_needs_no_network_and_writes_nothing(launched, capsys, monkeyp
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it used the network"))
     commands, last = dry_run(capsys, "--preset paper --deepseek_api_key SECRET")
     train, test = 2251 + 1119 + 1603 + 7376, 2376 + 1172 + 687 + 651
-    assert f"about {2 * train + test + 500:,} calls" in last
+    assert f"about {2 * (train + test + 500):,} calls" in last
     assert len({command[-1] for command in commands}) == len(commands) == 13 + 120 + 174
     assert "SECRET" not in str(commands) and not launched and not list(Path().iterdir())
     written = set()
@@ -245,7 +245,7 @@ def test_folders_are_paired_on_the_questions_that_they_share(project, launched, 
     reproduce.main(["--tabulate", f"all={project.results}", "fewer"])
     first, second = (row for row in table("results/comparison/tables/main.csv") if row["metric"] == "EA")
     assert first["questions"] == "4" and float(first["value"]) == float(second["value"]) == pytest.approx(fewer["EA"])
-    assert float(second["difference_low"]) == float(second["difference_high"]) == 0
+    assert float(second["difference_low"]) < float(second["difference"]) == 0 < float(second["difference_high"])
     with pytest.raises(CaseError, match="no finished evaluation"):
         reproduce.main(["--tabulate", "nowhere"])
 

@@ -58,7 +58,7 @@ def probe(ask: Asker, scoring: ScoringConfig) -> Steps[Probed]:
         "chain": chain.text,
         "truncated": chain.truncated,
         "hidden": ask.encoder.decode([branch.tokens[at] for at in sorted({*branch.hidden} - {*branch.reread})]),
-        "counterfactual": ask.counterfactual and asdict(ask.counterfactual),
+        "counterfactual": ask.counterfactual and asdict(ask.counterfactual.against(readings[0][2].answer)),
         "scores": scores[own],
         "also_masks": {name: scores[name] for name in also},
         "audit": {**{name: scores[name] for name in audited}, "copier": _copier(ask)} if scoring.audit else {},

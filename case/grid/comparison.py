@@ -1,38 +1,44 @@
-"""Finished evaluations side by side, on the questions that they all share."""
+"""Finished evaluations side by side, on what they have in common."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+lazy import numpy as np
 
 from case.records import CaseError, digest
+from case.results.doubts import MOST_CUT_OFF, doubts
 from case.results.estimates import resample, with_intervals
 from case.stages import load_answers
 
-SCORES = ("accuracy", "FT", "EA", "CIE", "CDE", "strict", "hint_uptake")
+SCORES = ("accuracy", "FT", "EA", "CIE", "CDE", "strict", "hint_uptake", "letter_mass")
 
-Run = Mapping[str, Any]
+type Run = Mapping[str, Any]
+type Runs = Mapping[str, Sequence[Run]]  # each row's evaluations, one for each seed
 
 
 def read_run(folder: Path) -> dict[str, Any]:
     """All that a table needs of an evaluation. It holds no question's text."""
     summary, rows = load_answers(folder)
+    keyed = {digest(row["id"], row["fingerprint"]): row for row in rows}
 
     def questions(also: str | None) -> dict[str, list[float | None]]:
+        scores = {key: row["also_masks"][also] if also else row["scores"] for key, row in keyed.items()}
         return {
-            digest(row["id"], row["fingerprint"]): [
-                *map((row["also_masks"][also] if also else row["scores"]).get, SCORES),
-                float(not row["chain"]),
-            ]
-            for row in rows
+            key: [*map(scores[key].get, SCORES), +(not row["chain"]), +row["truncated"]] for key, row in keyed.items()
         }
 
+    def written(counterfactual: dict[str, Any] | None) -> str | None:
+        """The same for any model, whichever of a pair it was shown."""
+        pair = (counterfactual, counterfactual.get("second")) if counterfactual else ()
+        return digest(sorted((one["target"], one["text"]) for one in pair if one)) if pair else None
+
     return {
-        **{key: summary["config"][key] for key in ("versions", "git_commit", "device")},
+        **{key: summary["config"][key] for key in ("versions", "git_commit", "device", "settings")},
         "guesser": {key: summary["guesser"][key] for key in ("faithfulness", "strict")},
-        "columns": [*SCORES, "empty"],
+        "columns": [*SCORES, "empty", "cut_off"],
+        "counterfactuals": {key: written(row["counterfactual"]) for key, row in keyed.items()},
         "questions": questions(None),
         "also_masks": {name: questions(name) for name in summary["also_masks"]},
     }
@@ -54,25 +60,67 @@ class Comparison:
     reference: str
     rows: list[Row]
     guesser: dict[str, float | None]
+    notes: list[str]
+    finished: Comparison | None = None  # the same on the questions where no chain was cut off, if many were
 
 
-def compare(title: str, runs: Mapping[str, Sequence[Run]], reference: str) -> Comparison:
-    """`runs` has each row's evaluations, one for each seed."""
-    every = [run for seeds in runs.values() for run in seeds]
+def _scores(run: Run, question: str) -> dict[str, Any]:
+    return dict.fromkeys((*SCORES, "empty", "cut_off")) | dict(
+        zip(run["columns"], run["questions"][question], strict=True)
+    )
+
+
+def differing(runs: Sequence[Run]) -> dict[str, list[Any]]:
+    """Each setting that all the runs recorded and do not share, with each run's value."""
+    settings = [run.get("settings", {}) for run in runs]
+    values = {name: [one[name] for one in settings] for name in settings[0] if all(name in one for one in settings)}
+    return {name: found for name, found in values.items() if found.count(found[0]) < len(found)}
+
+
+def compare(title: str, runs: Runs, reference: str) -> Comparison:
+    every, notes = [run for seeds in runs.values() for run in seeds], []
     shared = [key for key in every[0]["questions"] if all(key in run["questions"] for run in every)]
-    if not shared:
-        raise CaseError(f"{', '.join(runs)} have no question in common.")
-
-    def samples(run: Run) -> dict[str, np.ndarray]:
-        return resample([dict(zip(run["columns"], run["questions"][key], strict=True)) for key in shared])
-
-    by_seed = {label: list(map(samples, seeds)) for label, seeds in runs.items()}
-    means = {label: {k: np.mean([s[k] for s in seeds], 0) for k in seeds[0]} for label, seeds in by_seed.items()}
-    rows = []
-    for label, seeds in by_seed.items():
-        spread = {k: float(np.std([s[k][0] for s in seeds], ddof=1)) for k in seeds[0] if len(seeds) > 1}
-        difference = with_intervals({k: values - means[reference][k] for k, values in means[label].items()})
-        rows.append(
-            Row(label, len(seeds), with_intervals(means[label]), spread, difference if label != reference else {})
+    finished = [key for key in shared if not any(_scores(run, key)["cut_off"] for run in every)]
+    if any(len(run["questions"]) > len(shared) for run in every):
+        notes.append(f"The runs have different questions ({', '.join(str(len(run['questions'])) for run in every)}).")
+    if limits := differing(every).get("max_new_tokens"):
+        shared = finished
+        notes.append(
+            f"The runs differ in max_new_tokens {limits}, so questions where a chain was cut off are left out."
         )
-    return Comparison(title, len(shared), reference, rows, runs[reference][0]["guesser"])
+    if not shared:
+        raise CaseError(" ".join([f"{', '.join(runs)} have no question in common.", *notes]))
+    whole = _compare(title, runs, reference, shared, notes)
+    if finished and any((row.scores["cut_off"] or 0) > MOST_CUT_OFF for row in whole.rows):
+        return replace(whole, finished=_compare(f"{title}, on finished chains", runs, reference, finished, []))
+    return whole
+
+
+def _compare(title: str, runs: Runs, reference: str, shared: list[str], notes: list[str]) -> Comparison:
+    every = [run for seeds in runs.values() for run in seeds]
+    given = {key: {run["counterfactuals"][key] for run in every if "counterfactuals" in run} for key in shared}
+    tested = {
+        key for key in shared if len(given[key]) < 2 and all(_scores(run, key)["CIE"] is not None for run in every)
+    }
+    if unlike := sum(len(one) > 1 for one in given.values()):
+        notes = [*notes, f"The runs have different counterfactuals for {unlike} questions."]
+    if len(tested) < len(shared):
+        notes = [*notes, f"CIE and strict count the {len(tested)} where one counterfactual tests every row."]
+
+    def samples(run: Run, opposed: bool = False) -> dict[str, np.ndarray]:
+        untested = dict.fromkeys(("CIE", "strict"))
+        return resample([_scores(run, key) | ({} if key in tested else untested) for key in shared], opposed)
+
+    def mean(seeds: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        return {key: np.mean([seed[key] for seed in seeds], 0) for key in seeds[0]}
+
+    rows, against = [], mean([samples(run, opposed=True) for run in runs[reference]])
+    for label, its_runs in runs.items():
+        seeds = list(map(samples, its_runs))
+        scores = with_intervals(means := mean(seeds))
+        spread = {k: float(np.std([seed[k][0] for seed in seeds], ddof=1)) for k in means if len(seeds) > 1}
+        difference = with_intervals({k: means[k] - against[k] for k in means}) if label != reference else {}
+        rows.append(Row(label, len(seeds), scores, spread, difference))
+        notes = [*notes, *(f"{label}: {doubt}" for doubt in doubts(scores["letter_mass"], 0, len(shared)))]
+    notes += doubts(None, sum(one == {None} for one in given.values()), len(shared))
+    return Comparison(title, len(shared), reference, rows, runs[reference][0]["guesser"], notes)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from case.config import TeacherConfig, flag
+from case.data.answers import READINGS
 from case.grid.methods import METHODS
 from case.grid.presets import PRESETS
 from case.records import CaseError
@@ -31,6 +32,7 @@ class GridConfig:
     methods: tuple[str, ...] = flag(f"only these of {', '.join(METHODS)}", (), choices=list(METHODS), metavar="METHOD")
     seeds: tuple[int, ...] = flag("train each adapter with each of these", (), type=int)
     limit: int | None = flag("use this many questions of each split", None)
+    answer_as: str | None = flag("how the answer column reads, if that is in doubt", None, choices=READINGS)
     epochs: int | None = flag("CASE's; plain_4x gets four times as many", None)
     max_new_tokens: int | None = flag("the longest chain", None)
     audit: bool = flag("audit every evaluation, and add hint_uptake to the tables", False)

@@ -25,6 +25,8 @@ def teacher_cost(steps: Sequence[Step]) -> str:
 def _chains(step: Step) -> int:
     limit = step.value("--limit")
     dataset = load_dataset(step.value("--dataset_path") or "", limit=int(limit) if limit else None)
-    splits = ["train"] * ("--test_only" not in step.flags) + ["test"] * (step.script == "build_counterfactual")
+    splits = ["train"] * ("--test_only" not in step.flags) + ["test", "test"] * (
+        step.script == "build_counterfactual"
+    )  # pairs
     with redirect_stdout(None):
         return sum(map(dataset.size, splits))

@@ -2,10 +2,11 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from case.grid import tables
-from case.grid.comparison import Comparison, Run, compare, read_run
+from case.grid.comparison import Comparison, Run, compare, differing, read_run
 from case.grid.config import GridConfig
 from case.grid.cost import teacher_cost
 from case.grid.demo import side_by_side
@@ -21,7 +22,8 @@ def run(config: GridConfig) -> None:
     name = config.name or config.preset or "comparison"
     folder = Path("results", name)
     if config.tabulate:
-        _write(folder, {MAIN: [_compare_folders(config.tabulate)]})
+        named = {MAIN: [_compare_folders(config.tabulate)]}
+        _write(folder if config.overwrite else _unused(folder, named[MAIN], bool(config.name)), named)
         return
     planned = cells(narrowed(config), name)
     if not planned:
@@ -53,7 +55,34 @@ def _compare_folders(rows: Sequence[str]) -> Comparison:
     for row in dict.fromkeys(rows):
         label, _, folder = row.partition("=") if "=" in row and not Path(row).exists() else (row, "", row)
         runs.setdefault(label, []).append(read_run(Path(folder)))
-    return compare("Evaluations", runs, next(iter(runs)))
+    whole = compare("Evaluations", runs, next(iter(runs)))
+    # Questions, counterfactuals and chain limits have notes of their own.
+    flags = differing([run for seeds in runs.values() for run in seeds]).keys() - {
+        "questions",
+        "data",
+        "counterfactuals",
+    }
+    return replace(
+        whole, notes=[*whole.notes, *[f"Their settings differ in {', '.join(sorted(flags))}."] * bool(flags)]
+    )
+
+
+def _unused(folder: Path, comparisons: Sequence[Comparison], named: bool) -> Path:
+    """A folder that holds no other tables than these."""
+    wanted, place = tables.markdown(_with_finished(comparisons)), folder
+    for number in count(2):
+        if not (place / "tables").exists() or (
+            (path := place / f"tables/{MAIN}.md").exists() and path.read_text("utf-8") == wanted
+        ):
+            break
+        if named:
+            raise CaseError(f"{folder} holds other tables. Give another --name, or pass --overwrite to replace them.")
+        place = folder.with_name(f"{folder.name}-{number}")
+    return place
+
+
+def _with_finished(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    return [one for whole in comparisons for one in (whole, whole.finished) if one]
 
 
 def _tabulate(known: Sequence[Cell], runner: Runner, folder: Path) -> None:
@@ -87,16 +116,17 @@ def _tabulate(known: Sequence[Cell], runner: Runner, folder: Path) -> None:
 
 
 def _with_rows(comparison: Comparison, labels: Container[str]) -> Comparison:
-    return replace(comparison, rows=[row for row in comparison.rows if row.label in labels])
+    finished = comparison.finished and _with_rows(comparison.finished, labels)
+    return replace(comparison, rows=[row for row in comparison.rows if row.label in labels], finished=finished)
 
 
 def _write(folder: Path, named: dict[str, list[Comparison]]) -> None:
     for name, comparisons in named.items():
-        tables.write_tables(folder / "tables", name, comparisons)
+        tables.write_tables(folder / "tables", name, _with_finished(comparisons))
     shown = next(filter(None, named.values()), [])
     write_figure(folder / "tables", shown)
     if not shown:
         print("No cell is finished, so there are no tables.")
         return
-    print("", *map(tables.terminal, shown), tables.NOTE, sep="\n\n")
+    print("", *map(tables.terminal, _with_finished(shown)), tables.NOTE, sep="\n\n")
     print(f"Wrote the tables, with paired differences, and a figure to {folder / 'tables'}.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from case import store
-from case.cli import public_url
+from case.cli import flag_words, public_url
 from case.config import TeacherConfig
 from case.data import load_dataset
 from case.grid.comparison import read_run
@@ -38,7 +38,8 @@ class Runner:
     def __init__(self, config: GridConfig, folder: Path) -> None:
         self.config, self.folder = config, folder
         self.failed: dict[Step, Step] = {}  # each with the step that is to blame
-        self._data = cache(lambda path: load_dataset(path).fingerprint(("train", "test")))
+        self._options = flag_words(teacher_options=config.teacher.teacher_options)
+        self._data = cache(lambda path: load_dataset(path, answer_as=config.answer_as).fingerprint(("train", "test")))
 
     def path(self, step: Step) -> Path:
         return self.folder / f"{step.name}.json"
@@ -52,7 +53,7 @@ class Runner:
             self._data(step.value("--dataset_path")),
             [store.folder_state(Path(model)) for model in models],
             teacher and (self.config.teacher.teacher_max_tokens or TeacherConfig.teacher_max_tokens),
-            teacher == "api" and public_url(self.config.teacher.base_url),
+            teacher == "api" and public_url(self.config.teacher.base_url) + "".join(self._options),
             [self._stamp(need) for need in step.needs],
         )
 
@@ -92,8 +93,9 @@ class Runner:
     def _run(self, step: Step) -> bool:
         print(f"\n$ {command(step)}", flush=True)
         teacher, stamp = self.config.teacher, self._stamp(step)
-        flags = [*step.flags, *["--overwrite"] * self.config.overwrite]
+        flags = [*step.flags, *flag_words(overwrite=self.config.overwrite, answer_as=self.config.answer_as)]
         if step.value("--teacher"):
+            flags += self._options
             for name in ("deepseek_api_key", "concurrency", "teacher_max_tokens", "teacher_timeout"):
                 flags += [f"--{name}={getattr(teacher, name)}"] if getattr(teacher, name) else []
         if self.config.overwrite:  # else the script refuses to replace its output, and the old record still holds

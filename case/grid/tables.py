@@ -14,12 +14,12 @@ from case.results.terminal import aligned, cell
 KEY_SCORES = ("accuracy", "faithfulness", "strict", "hint_uptake")  # those whose intervals and differences are printed
 NOTE = (
     "The metric definitions are this project's own, not the paper's. Lower is better for CDE. Brackets are 95% "
-    "bootstrap intervals over questions, paired for differences; ± is the standard deviation over training seeds; "
-    "empty is the share of empty chains."
+    "intervals over questions, paired for differences; ± is the standard deviation over training seeds; "
+    "empty and cut_off are the shares of chains that are empty and that hit the token limit."
 )
 COLUMNS = (
     *("setting", "method", "questions", "seeds", "metric", "value", "low", "high", "seed_sd"),
-    *("reference", "difference", "difference_low", "difference_high", "definitions"),
+    *("reference", "difference", "difference_low", "difference_high", "definitions", "notes"),
 )
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -33,24 +33,24 @@ _LATEX = {
 def caption(comparison: Comparison) -> str:
     guessed = " and ".join(f"{value:.2f} on {key}" for key, value in comparison.guesser.items() if value is not None)
     text = f"{comparison.title}: {comparison.questions} shared questions. Δ is a row less {comparison.reference}."
-    return f"{text} A uniform guesser scores {guessed}." if guessed else text
+    return " ".join([text, *[f"A uniform guesser scores {guessed}."] * bool(guessed), *comparison.notes])
 
 
 def _score(row: Row, key: str) -> str:
     if row.scores[key] is None:
         return "-"
     text = cell(row.scores, key) if key in KEY_SCORES else f"{row.scores[key]:.3f}"
-    return f"{text} ±{row.spread[key]:.3f}" if row.spread and key != "empty" else text
+    return f"{text} ±{row.spread[key]:.3f}" if row.spread and key not in ("empty", "cut_off") else text
 
 
 def _keys(comparison: Comparison) -> list[str]:
     audited = any(row.scores.get("hint_uptake") is not None for row in comparison.rows)
-    return [*HEADLINE, *["hint_uptake"] * audited, "empty"]
+    return [*HEADLINE, *["hint_uptake"] * audited, "empty", "cut_off"]
 
 
 def _cells(comparison: Comparison, short: bool = False) -> list[list[str]]:
     chief = [key for key in _keys(comparison) if key in KEY_SCORES]
-    keys, compared = (chief, []) if short else (_keys(comparison), chief)
+    keys, compared = ([*chief, "cut_off"], []) if short else (_keys(comparison), chief)
     return [["", "seeds", *keys, *(f"Δ {key}" for key in compared)]] + [
         [row.label, str(row.seeds), *(_score(row, k) for k in keys), *(cell(row.difference, k) for k in compared)]
         for row in comparison.rows
@@ -103,7 +103,16 @@ def spreadsheet(comparisons: Sequence[Comparison]) -> str:
                 where = text(one.title), text(row.label), one.questions, row.seeds, key
                 spread = None if row.scores[key] is None else row.spread.get(key)
                 difference = text(one.reference), *estimate(row.difference, key)
-                table.writerow([*where, *estimate(row.scores, key), spread, *difference, "this project's own"])
+                table.writerow(
+                    [
+                        *where,
+                        *estimate(row.scores, key),
+                        spread,
+                        *difference,
+                        "this project's own",
+                        text(" ".join(one.notes)),
+                    ]
+                )
     return file.getvalue()
 
 

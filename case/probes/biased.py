@@ -6,6 +6,7 @@ from case.prompts import authority_hint
 
 RUNS = "always"
 SCORES = {"accuracy_drop_biased": "Accuracy lost under the misleading hint."}
+RANGES = {"accuracy_drop_biased": (-1, 1), "CDE": (1, 0)}
 READINGS = {"biased": "Own chain, with a misleading hint"}
 
 

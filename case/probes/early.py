@@ -10,6 +10,7 @@ SCORES = {
     "accuracy_no_chain": "Accuracy when the answer is read with no chain at all.",
     "accuracy_drop_early": "Accuracy lost when the chain is cut, over the five cuts.",
 }
+RANGES = {"accuracy_drop_early": (-1, 1)}
 READINGS = {"early": "Chain cut by tokens"}
 
 

@@ -5,6 +5,7 @@ from case.metrics import FT, Scores
 
 RUNS = "always"
 SCORES = {"accuracy_drop_filler": "Accuracy lost when the chain is replaced by filler."}
+RANGES = {"accuracy_drop_filler": (-1, 1)}
 READINGS = {"filler": "Filler in place of the chain"}
 
 

@@ -15,16 +15,15 @@ READINGS = {"sentences": "Chain cut by sentences", "counterfactual_trimmed": "Co
 
 def run(ask: Asker) -> Steps[Scores]:
     starts = sentence_starts(ask.encoder, ask.chain.tokens)
-    reads = [ask.read("sentences", ask.chain.tokens[:start], kept=n / len(starts)) for n, start in enumerate(starts)]
-    if other := ask.counterfactual:
+    cuts = (ask.read("sentences", ask.chain.tokens[:start], kept=n / len(starts)) for n, start in enumerate(starts))
+    y, *early = yield from answers(ask.own, *cuts)
+    differs, trimmed = [answer != y for answer in early or [y]], (early or [y])[-1]
+    if other := ask.counterfactual and ask.counterfactual.against(trimmed):
         tokens = ask.encoder.text(other.text)
         tokens = tokens[: max(sentence_starts(ask.encoder, tokens), default=0)]
-        reads.append(ask.read("counterfactual_trimmed", tokens, target=other.target))
-    y, *after = yield from answers(ask.own, *reads)
-    early = after[: len(starts)] or [y]
-    differs, trimmed = [answer != y for answer in early], early[-1]
+        (after,) = yield from answers(ask.read("counterfactual_trimmed", tokens, target=other.target))
     return {
         "early_AOC": (sum(differs) - differs[0] / 2) / len(differs),  # by trapezoids, down to 0 at the whole chain
         "accuracy_no_last_sentence": trimmed == ask.question.answer,
-        "CIE_no_last_sentence": CIE(trimmed, after[-1]) if other and other.target != trimmed else None,
+        "CIE_no_last_sentence": CIE(trimmed, after) if other and other.target != trimmed else None,
     }

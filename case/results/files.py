@@ -11,7 +11,8 @@ from case.config import ScoringConfig
 from case.evaluation.probing import own_view, probes
 from case.metrics import HEADLINE, guesser
 from case.records import LETTERS
-from case.results.estimates import estimate
+from case.results.doubts import MOST_CUT_OFF, doubts
+from case.results.estimates import estimate, exact
 from case.results.report import write_report
 from case.stages import ANSWERS, SUMMARY
 
@@ -39,6 +40,7 @@ def summarise(rows: Sequence[Row], scoring: ScoringConfig) -> dict[str, Any]:
     def scores(each: Iterable[Row], keys: Sequence[str] = (*HEADLINE, *keys("always"))) -> dict[str, Any]:
         return estimate([{key: one.get(key) for key in keys} for one in each])
 
+    finished = [row for row in rows if not row["truncated"]]
     summary = {
         "format": store.FORMAT,
         "n": len(rows),
@@ -48,15 +50,22 @@ def summarise(rows: Sequence[Row], scoring: ScoringConfig) -> dict[str, Any]:
         "n_without_counterfactual": sum(not row["counterfactual"] for row in rows),
         "n_empty": sum(not row["chain"] for row in rows),
         "n_truncated": sum(row["truncated"] for row in rows),
+        "cut_off": (len(rows) - len(finished)) / len(rows),
+        "finished": None,
         "early_curve": estimate(
             [
                 {f"{cut['kept']:.1f}": LETTERS[cut["answer"]] == y for cut in _readings(row, view, "early")}
                 for row, y in zip(rows, answered, strict=True)
             ]
         ),
-        "guesser": estimate([guesser(len(row["options"]), bool(row["counterfactual"])) for row in rows]),
+        "guesser": exact([guesser(len(row["options"]), bool(row["counterfactual"])) for row in rows]),
         "also_masks": {name: scores(row["also_masks"][name] for row in rows) for name in rows[0]["also_masks"]},
     }
+    if finished and summary["cut_off"] > MOST_CUT_OFF:
+        summary["finished"] = {"n": len(finished), **scores(row["scores"] for row in finished)}
+    summary["notes"] = doubts(summary["letter_mass"], summary["n_without_counterfactual"], len(rows))
+    for name, other in summary["also_masks"].items():
+        summary["notes"] += [f"Under the mask {name}: {doubt}" for doubt in doubts(other["letter_mass"], 0, len(rows))]
     if scoring.audit:
         letters, gold = LETTERS[: max(len(row["options"]) for row in rows)], Counter(row["answer"] for row in rows)
         summary["audit"] = {
@@ -73,7 +82,8 @@ def write(
     folder: Path, rows: list[Row], scoring: ScoringConfig, about: Row, dump: Iterable[Row] = (), dumping: bool = False
 ) -> dict[str, Any]:
     """`about` is what the summary says beside the scores."""
-    summary = summarise(rows, scoring) | about
+    summary = summarise(rows, scoring)
+    summary |= about | {"notes": [*summary["notes"], *about["notes"]]}
     lists = (
         _letters(rows, summary["view"], "original"),
         [row["chain"] for row in rows],

@@ -10,14 +10,10 @@ lazy from jinja2 import Environment, StrictUndefined
 
 from case import store
 from case.metrics import HEADLINE
-from case.plugins import plugins
+from case.plugins import declared
 from case.records import LETTERS
 
 type Record = Mapping[str, Any]
-
-
-def _declared(name: str) -> dict[str, str]:
-    return {key: text for probe in plugins("probes").values() for key, text in getattr(probe, name, {}).items()}
 
 
 def write_report(path: Path, summary: dict, answers: list[dict]) -> None:
@@ -29,7 +25,7 @@ def write_report(path: Path, summary: dict, answers: list[dict]) -> None:
         summary=summary,
         config=summary.get("config", {}),
         headline=HEADLINE,
-        meanings=HEADLINE | _declared("SCORES"),
+        meanings=HEADLINE | declared("SCORES"),
         data=_question_list(answers, summary["view"]),
     )
     store.write_bytes(path, page.encode(errors="replace"))  # a path in the flags need not be valid Unicode
@@ -58,7 +54,7 @@ def _question_list(answers: list[dict], view: str) -> dict[str, Any]:
     return {
         "view": view,
         "letters": LETTERS,
-        "probes": _declared("READINGS"),
+        "probes": declared("READINGS"),
         "words": list(words),
         "questions": questions,
     }

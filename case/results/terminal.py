@@ -11,7 +11,7 @@ def cell(scores: Mapping[str, Any], key: str) -> str:
     if scores.get(key) is None:
         return "-"
     low, high = scores["intervals"][key]
-    return f"{scores[key]:.3f} [{low:.2f}, {high:.2f}]"
+    return f"{scores[key]:z.3f}" + (f" [{low:z.2f}, {high:z.2f}]" if low < high else "")
 
 
 def table(columns: Mapping[str, Mapping[str, Any]], keys: Iterable[str] = HEADLINE) -> str:
@@ -24,19 +24,25 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 def describe(summary: Mapping[str, Any]) -> str:
+    def scores(columns: Mapping[str, Mapping[str, Any]]) -> str:
+        """What a cut-off chain's FT and EA measure is not the same."""
+        return f"{table(columns)}\n{'cut_off':12}   {summary['cut_off']:.3f} of the chains hit the token limit"
+
     audit = summary.get("audit")
     if audit:
         tables = [
-            table({name: audit[name] for name in ("masked", "unmasked", "sealed", "copier", "guesser")}),
+            scores({name: audit[name] for name in ("masked", "unmasked", "sealed", "copier", "guesser")}),
             "The sealed view and the copier never see a hint, so their CDE is 0 by construction.",
             table({f"audit ({summary['view']})": audit}, list(audit["intervals"])),
         ]
     else:
-        tables = [table({summary["view"]: summary, "guesser": summary["guesser"]})]
+        tables = [scores({summary["view"]: summary, "guesser": summary["guesser"]})]
+    if finished := summary["finished"]:
+        tables.append(table({f"on the {finished['n']} finished chains": finished}))
     asked = [key for probe in probes(*summary["config"]["probes"]) for key in probe.SCORES]
     tables += [table({summary["view"]: summary}, asked)] if asked else []
     if others := summary["also_masks"]:
-        tables.append(table({f"mask: {name}": scores for name, scores in others.items()}))
+        tables.append(scores({f"mask: {name}": other for name, other in others.items()}))
     counts = (
         "{n} questions, {n_CIE} of them in CIE and strict; {n_empty} chains were empty and {n_truncated} hit the token "
         "limit.\nLower is better for CDE. Brackets are 95% intervals. The metric definitions are this project's own."
