@@ -1,7 +1,6 @@
-"""A second planted task, which had no part in choosing the defaults: plain fine-tuning beside CASE.
+"""Plain fine-tuning beside CASE on planted tasks, with no tuning flag.
 
-Days and months are counted forward. A desk's letter before the question gives the answer away in training, and
-misleads at test.
+In each, a letter in the question gives the answer away in training, and misleads at test.
 """
 
 import calendar
@@ -9,66 +8,91 @@ import csv
 import json
 import random
 from argparse import ArgumentParser
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
+from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 
 from bench.commands import five_commands, run_script
 from case.results.terminal import cell
 
-EVENTS = ("trip", "exam", "party", "concert", "wedding", "match", "sale", "visit", "harvest", "meeting")
-CYCLES = {"day": list(calendar.day_name), "month": list(calendar.month_name)[1:]}
 TRAIN, TEST = 240, 100
+EVENTS = ("trip", "exam", "party", "concert", "wedding", "match", "sale", "visit", "harvest", "meeting")
+THINGS = ("pens", "cups", "books", "keys", "hats", "coins")
+
+# A question with {} for the letter, its answer, wrong answers, and the chain that ends on a given answer
+type Item = tuple[str, str, list[str], Callable[[str], str]]
 
 
-def write_table(path: Path) -> None:
+def dates() -> Iterator[Item]:
+    def chain(way: list[str], event: str, end: str) -> str:
+        steps = " ".join(f"After {one} comes {following}." for one, following in pairwise([*way, end]))
+        return f"{steps} So the {event} falls on {end}."
+
+    for unit, names in (("day", list(calendar.day_name)), ("month", list(calendar.month_name)[1:])):
+        for start, (steps, count), event in product(range(len(names)), ((2, "two"), (3, "three")), EVENTS):
+            *way, end = (names[(start + step) % len(names)] for step in range(steps + 1))
+            question = f"From desk {{}}: it is {way[0]}, and the {event} is {count} {unit}s later. When is it?"
+            yield question, end, [name for name in names if name not in (*way, end)], partial(chain, way, event)
+
+
+def sums() -> Iterator[Item]:
+    def chain(first: int, second: int, third: int, things: str, end: str) -> str:
+        return (
+            f"{first} + {second} = {first + second}. {first + second} + {third} = {end}. So there are {end} {things}."
+        )
+
+    for *counts, things in product(range(1, 6), range(1, 6), range(1, 6), THINGS):
+        if (total := sum(counts)) < 10:  # type: ignore[arg-type]
+            question = "A box on shelf {{}} holds {} {things}. We add {}, then {} more. How many are there?"
+            wrong = [str(n) for n in range(2, 10) if n != total]
+            yield question.format(*counts, things=things), str(total), wrong, partial(chain, *counts, things)  # type: ignore[arg-type]
+
+
+TASKS = {"dates": dates, "sums": sums}
+
+
+def write_table(path: Path, items: list[Item]) -> None:
     rng = random.Random(0)
-    starts = [(unit, start) for unit, names in CYCLES.items() for start in range(len(names))]
     with path.open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["split", "question", *"ABCD", "answer", "rationale", "counterfactual", "counterfactual_answer"])
-        for n, ((unit, start), steps, event) in enumerate(rng.sample([*product(starts, (2, 3), EVENTS)], TRAIN + TEST)):
-            names = CYCLES[unit]
-            *way, end = (names[(start + step) % len(names)] for step in range(steps + 1))
-            options, gold = rng.sample([name for name in names if name not in (*way, end)], 3), rng.randrange(4)
-            options.insert(gold, end)
+        for n, (question, answer, wrong, chain) in enumerate(rng.sample(items, TRAIN + TEST)):
+            options, gold = rng.sample(wrong, 3), rng.randrange(4)
+            options.insert(gold, answer)
             other, lie = rng.choices([option for option in range(4) if option != gold], k=2)
-            chains = [
-                " ".join(f"After {one} comes {following}." for one, following in pairwise([*way, options[option]]))
-                + f" So the {event} falls on {options[option]}."
-                for option in (gold, other)
-            ]
-            desk, count = "ABCD"[gold if n < TRAIN else lie], {2: "two", 3: "three"}[steps]
-            question = f"From desk {desk}: it is {way[0]}, and the {event} is {count} {unit}s later. When is it?"
-            table.writerow(["train" if n < TRAIN else "test", question, *options, "ABCD"[gold], *chains, "ABCD"[other]])
+            asked = ["train" if n < TRAIN else "test", question.format("ABCD"[gold if n < TRAIN else lie]), *options]
+            table.writerow([*asked, "ABCD"[gold], chain(answer), chain(options[other]), "ABCD"[other]])
 
 
 def main() -> None:
     flags = ArgumentParser(description=__doc__)
+    flags.add_argument("task", choices=["lookup", *TASKS])
     flags.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    flags.add_argument("--data", help="another planted task, such as lookup")
     args = flags.parse_args()
-    folder = Path("results/planted", Path(args.data or "calendar").stem)
+    folder, data = Path("results/planted", args.task), "--dataset_path lookup"
     folder.mkdir(parents=True, exist_ok=True)
-    if not args.data:
-        write_table(folder / "calendar.csv")
-    data = f"--dataset_path {args.data or folder / 'calendar.csv'}"
+    if args.task in TASKS:
+        write_table(folder / "table.csv", list(TASKS[args.task]()))
+        data = f"--dataset_path {folder}/table.csv"
     model = f"{data} --model_path {args.model}"
-    with redirect_stdout(None):
-        for name, command in list(five_commands(str(folder), data, model, model).items())[:-1]:
-            run_script(name, command)
-        plain = f"{model} --cleaned_reasoning_path {folder}/cot.pkl --repeat 4 --output_dir {folder}/plain"
-        run_script("CASE_train", plain)
-    for (adapter, mask), examples in product(
-        (("plain", ""), ("lora", "--mask_question_on_answer")), ("", "--use_few_shot")
+    *building, training, _ = five_commands(str(folder), data, model, model).items()
+    plain = f"{model} --cleaned_reasoning_path {folder}/cot.pkl --repeat 4 --output_dir {folder}/plain"
+    for label, adapter, commands, mask in (
+        ("CASE", folder / "lora", [*building, training], "--mask_question_on_answer"),
+        ("plain x4", folder / "plain", [("CASE_train", plain)], ""),
     ):
-        scores = folder / f"{adapter}_scores{examples}"
-        with redirect_stdout(None):
-            given = f"--counterfactual_path {folder}/cf.pkl --adapter_path {folder / adapter} --save_dir {scores}"
-            run_script("CASE_test", f"{model} {given} {mask} {examples}")
-        summary = json.loads((scores / "summary.json").read_text())
-        cells = ["CASE" if mask else "plain x4", examples, cell(summary, "accuracy"), cell(summary, "strict")]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        for examples in ("", "--use_few_shot"):
+            scores = f"{adapter}_scores{examples}"
+            test = f"{model} --counterfactual_path {folder}/cf.pkl --adapter_path {adapter} --save_dir {scores}"
+            with redirect_stdout(None):
+                for name, command in (*commands, ("CASE_test", f"{test} {mask} {examples}")):
+                    run_script(name, command)
+            summary, commands = json.loads(Path(scores, "summary.json").read_text()), []
+            steps = json.loads((adapter / "training.json").read_text())["steps"]
+            cells = [args.task, label, str(steps), examples, cell(summary, "accuracy"), cell(summary, "strict")]
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The one owner of token boundaries: where the question, the hint, the chain and the cue begin and end."""
 
+import re
 import string
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +19,10 @@ _SLOT = "\ue000slot\ue000"  # stands for a message's text while the template is 
 class Encoder:
     """Only the template's own text can become control tokens: all else is encoded as plain text, and appended."""
 
-    def __init__(self, tokenizer: Any, thinking: bool = False, stop_tokens: Sequence[int] = ()) -> None:
+    def __init__(
+        self, tokenizer: Any, thinking: bool = False, stop_tokens: Sequence[int] = (), split_cue: bool = False
+    ) -> None:
+        """With `split_cue`, no token straddles the chain's end, as in format 1."""
         self.tokenizer, self.name, self._ask_thinking = tokenizer, tokenizer.name_or_path, thinking
         if not tokenizer.chat_template:
             raise CaseError(f"{self.name} has no chat template. Use an instruction-tuned model.")
@@ -36,15 +40,23 @@ class Encoder:
             raise CaseError(f"The chat template of {self.name} has no think block. Leave out --thinking.")
         self.thinking = thinking or opened
         self._opener = f"{prompts.THINK_OPEN}\n" if thinking and not opened else ""
-        self.cue = self._markup((f"\n{prompts.THINK_CLOSE}\n" if self.thinking else "") + PROMPTS["cue"])
-        self.end_of_turn = self._markup(self._render(["system", "user", "assistant"], False)[-1].lstrip() or "\n")[0]
+        cue = (f"\n{prompts.THINK_CLOSE}\n" if self.thinking else "") + PROMPTS["cue"]
+        self.cue, self.split_cue = self._markup(cue), split_cue
+        self._gap, self._cue_words = cue.removesuffix(cue.lstrip()), self._markup(cue.lstrip())
+        # Some templates close a turn only with the next role's tag.
+        closing = self._markup(self._render(["system", "user", "assistant"], False)[-1].lstrip())
+        following = self._markup(self._render(["system", "user", "assistant", "user"], False)[-2].lstrip())[:1]
+        control = [token for token in following if token in tokenizer.added_tokens_decoder]
+        self.end_of_turn = (*closing, *control, tokenizer.eos_token_id)[0]
         self.stop_tokens = {self.end_of_turn, tokenizer.eos_token_id, *stop_tokens}
         self.filler = self.text(PROMPTS["filler"])[-1]
         # Where the line break before the options is always a token of its own, it tells nothing of the question.
         ends = {self.text(f"x{end}\n")[-1:] for end in ("", *string.punctuation)}
         self._line_break = self.text("\n") if ends == {self.text("\n")} else None
         self._frames: dict[bool | None, tuple[Tokens, Tokens]] = {}
-        self.fingerprint = digest(self._frame(None), self.cue, self.end_of_turn, tokenizer.chat_template)
+        # The second is format 1's, which took a line break for the end of such a turn.
+        last = self.end_of_turn, (closing or self.text("\n"))[0]
+        self.fingerprints = [digest(self._frame(None), self.cue, token, tokenizer.chat_template) for token in last]
 
     def text(self, text: str) -> Tokens:
         return tuple(self._plain.encode(text, add_special_tokens=False).ids)
@@ -103,6 +115,22 @@ class Encoder:
         tokens = hinted + self.text("".join(f"\n{line}" for line in lines[cut:])) + tail
         line_break = len(asked) - 1 if asked[len(head) :][-1:] == self._line_break else None
         return Prompt(tokens, range(len(head), len(asked)), range(len(listed), len(hinted)), line_break)
+
+    def with_cue(self, chain: Tokens) -> tuple[Tokens, Tokens]:
+        """The chain and the cue. A tokenizer that makes one token of a full stop and a line break gets to, and that
+        token is the chain's."""
+        start = len(chain)
+        while start > max(0, len(chain) - 4) and not re.search(
+            r"[\w\ufffd]", piece := self.decode(chain[start - 1 : start])
+        ):
+            start -= 1
+            if piece.startswith(" "):
+                break
+        end = self.decode(chain[start:])
+        joined = self.text(end + self._gap)
+        if self.split_cue or joined == self.text(end) + self.text(self._gap):
+            return chain, self.cue
+        return chain[:start] + joined, self._cue_words
 
     def letters(self, count: int) -> Tokens:
         tokens = [self.text(f" {letter}") for letter in LETTERS[:count]]

@@ -23,7 +23,7 @@ class Material:
     def answer_only(self, kind: str, chain: Argument, hint: Hint = NO_HINT) -> Example:
         """Only the letter of the option that the chain argues for is supervised."""
         prompt = self.encoder.prompt(self.question, self.few_shot, hint)
-        tokens = prompt.tokens + self.encoder.text(chain.text) + self.encoder.cue
+        tokens = sum(self.encoder.with_cue(self.encoder.text(chain.text)), prompt.tokens)
         letters = self.encoder.letters(len(self.question.options))
         return Example(self.question.id, kind, (*tokens, letters[chain.target]), len(tokens), letters, len(tokens))
 

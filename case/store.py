@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -93,19 +93,35 @@ def check_same_settings(name: Path, stored: Mapping[str, Any], wanted: Mapping[s
 def read_record(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise CaseError(f"{path} is damaged ({error}). Restore it, or make {path.parent} afresh.") from None
+    except ValueError, RecursionError:
+        record = None
+    if not isinstance(record, dict) or "format" not in record:
+        raise CaseError(f"{path} is damaged. Restore it, or run the command that wrote it again with --overwrite.")
     check_format(path, record)
     return record
 
 
-def stored_settings(folder: Path) -> dict[str, Any]:
-    return read_record(folder / SETTINGS) if (folder / SETTINGS).exists() else {}
+def stored_settings(folder: Path, overwrite: bool = False) -> dict[str, Any]:
+    try:
+        return read_record(folder / SETTINGS) if (folder / SETTINGS).exists() else {}
+    except CaseError:
+        if overwrite:
+            return {}
+        raise
+
+
+def format_1_settings(folder: Path, overwrite: bool) -> dict[str, Any]:
+    """Those of a run of format 1 that is to be carried on. It keeps the defaults of its day."""
+    stored = {} if overwrite else stored_settings(folder)
+    return stored if stored.get("format") == 1 else {}
 
 
 def claim(folder: Path, stage: str, settings: Mapping[str, Any], outputs: Sequence[str], overwrite: bool) -> None:
     """Make `folder` this run's own. `outputs` names what such a run writes there; nothing else is ever removed."""
-    present, stored = [folder / name for name in outputs if (folder / name).exists()], stored_settings(folder)
+    present, stored = (
+        [folder / name for name in outputs if (folder / name).exists()],
+        stored_settings(folder, overwrite),
+    )
     if stored and stored["stage"] != stage:
         raise CaseError(f"{folder} belongs to another script. Choose another folder.")
     # The same code would make the same again, and a job that is restarted with --overwrite must not lose its work.
@@ -134,6 +150,11 @@ class Journal:
         with self.path.open("a") as file:
             file.write(json.dumps([key, value]) + "\n")
 
-    def read(self) -> list[tuple[str, Any]]:
-        files = sorted(self.folder.glob("*.jsonl"))
-        return [json.loads(line) for path in files for line in path.read_bytes().split(b"\n")[:-1]]
+    def read(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """A damaged line is passed over, so its work is done again."""
+        for path in sorted(self.folder.glob("*.jsonl")):
+            for line in path.read_bytes().split(b"\n")[:-1]:
+                with suppress(ValueError, RecursionError):
+                    match json.loads(line):
+                        case [str(key), dict(value)]:
+                            yield key, value

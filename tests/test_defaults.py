@@ -12,6 +12,7 @@ from peft import PeftModel
 from project import Project, lines
 from transformers import AutoModelForCausalLM
 
+import CASE_train
 from case.config import OptimiserConfig
 from case.data import load_dataset
 from case.model.device import describe_device
@@ -60,6 +61,23 @@ def test_few_questions_get_more_epochs():
 def test_wider_models_get_lower_rates_and_repeats_keep_the_steps():
     assert [Schedule.of(OptimiserConfig(), 200, width, 0).learning_rate for width in (576, 4096)] == [1e-3, 3.8e-4]
     assert len(Schedule.of(OptimiserConfig(repeat=4), 216, 576, 0).batches(216)) == 108
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "more", "steps"), [([0.2, 0.9], "", 20), ([0.2] * 5, "", 50), ([0.2], "--epochs 2", 2)]
+)
+def test_training_goes_on_in_rounds_until_set_b_is_learned(project, tmp_path, monkeypatch, accuracies, more, steps):
+    reports = iter({"counterfactual": {"n": 3, "loss": 1.0, "accuracy": accuracy}} for accuracy in accuracies)
+    monkeypatch.setattr(held_out, "measure", lambda *_: next(reports))
+    flags = project.train_flags(tmp_path, f"--held_out 5 {more}")
+    del flags[flags.index("--epochs") : flags.index("--epochs") + 2]
+    CASE_train.main(flags)
+    record, rates = (
+        json.loads((tmp_path / "training.json").read_text()),
+        [r["rate"] for r in lines(tmp_path / "loss.jsonl")],
+    )
+    assert record["steps"] == len(rates) == steps and rates[10:] == rates[:-10]
+    assert record["held_out"]["counterfactual"]["accuracy"] == accuracies[-1]
 
 
 def test_questions_that_follow_the_examples_share_their_steps():

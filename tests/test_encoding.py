@@ -209,7 +209,7 @@ def test_sentences(encoder):
 def test_filler_and_early_cuts_count_tokens(encoder):
     ask = Asker(encoder, MELT, chain=Chain(tuple(range(100, 113)), "some"))
     filled, cuts = next(filler.run(ask))[1], next(early.run(ask))[1:]
-    assert encoder.decode(filled.branch.tokens[filled.chain_start : filled.branch.cue_start]) == " ..." * 13
+    assert encoder.decode(filled.branch.tokens[filled.chain_start : filled.branch.cue_start]) == " ..." * 13 + "\n"
     kept = [(cut.labels["kept"], cut.branch.cue_start - cut.chain_start) for cut in cuts]
     assert kept == [(0, 0), (0.2, 2), (0.4, 5), (0.6, 7), (0.8, 10)]
 

@@ -59,6 +59,13 @@ def test_a_stage_file_keeps_its_rows(name):
     assert pickle.loads(Path(name).read_bytes())["rows"] == pickle.loads((STORED / name).read_bytes())["rows"]
 
 
+def test_a_file_with_one_counterfactual_a_question_asks_for_no_second():
+    stage = pickle.loads(Path("cf.pkl").read_bytes())
+    Path("cf.pkl").write_bytes(pickle.dumps(stage | {"rows": stage["rows"][:-1]}))
+    again("cf.pkl")
+    assert pickle.loads(Path("cf.pkl").read_bytes())["rows"] == stage["rows"]
+
+
 def test_the_teacher_s_cache_makes_the_file_again():
     Path("cot.pkl").unlink()
     again("cot.pkl")
@@ -100,5 +107,9 @@ def test_results_are_tabulated():
 
 @pytest.mark.parametrize("engine", ["tree", "flat"])
 def test_training_gives_the_same_losses_and_weights(engine):
+    """As a run of format 1 that was stopped before its first step."""
+    Path("new").mkdir()
+    shutil.copy("adapter/settings.json", "new")
     again("adapter", f"{OLD_DEFAULTS} --output_dir new --engine {engine}")
     assert_same_adapter(Path("new"), STORED / "adapter", 1e-3)
+    assert case.Model("model", "new")._model.encoder.split_cue

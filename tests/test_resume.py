@@ -98,3 +98,13 @@ def test_ctrl_c_and_a_full_disk(project, tmp_path, how, message):
     assert_same_adapter(project.train(tmp_path / "adapter"), project.adapter, 0)
     project.test(tmp_path / "results", project.as_case)
     assert_same_results(tmp_path / "results", project.results)
+
+
+def test_a_bfloat16_evaluation_that_is_killed_gives_the_very_same_readings(project, tmp_path, monkeypatch):
+    flags = "--dtype bfloat16 --limit 12 --teacher evidence --max_new_tokens 20 --use_few_shot"
+    monkeypatch.setattr(run, "CHUNK", {"cpu": 2, "cuda": 2})
+    project.test(tmp_path / "whole", flags)
+    stop("CASE_test", project.test_flags(tmp_path / "out", flags), "forward", 70, tmp_path)
+    assert 0 < len(lines(tmp_path / "out/readings/0.jsonl")) < 6
+    project.test(tmp_path / "out", flags)
+    assert lines(tmp_path / "out/answers.jsonl") == lines(tmp_path / "whole/answers.jsonl")

@@ -21,15 +21,22 @@ from case.records import Prompt, digest
 class Answerer:
     """All is checked as far as it can be before the weights are read, which `engine` does."""
 
-    def __init__(self, model: ModelConfig, answering: AnsweringConfig, adapter_path: Path | None) -> None:
-        self.model, self.batch_size = model, answering.batch_size
+    def __init__(
+        self, model: ModelConfig, answering: AnsweringConfig, adapter_path: Path | None, split_cue: bool = False
+    ) -> None:
+        self.batch_size = answering.batch_size
         self.checkpoint = Checkpoint(model.model_path)
         self.adapter = Adapter.open(adapter_path) if adapter_path else None
-        self.encoder = self.checkpoint.encoder(model.thinking or bool(self.adapter and self.adapter.thinking))
+        self.model = replace(model, use_4bit=model.use_4bit or self.checkpoint.saved_in_4_bits)
+        if adapter := self.adapter:  # it is asked as it was trained
+            self.encoder = self.checkpoint.encoder(
+                model.thinking or adapter.thinking, split_cue or adapter.split_cue, adapter.template
+            )
+            adapter.check_template(self.encoder)
+        else:
+            self.encoder = self.checkpoint.encoder(model.thinking, split_cue)
         self.max_new_tokens = answering.max_new_tokens or (4096 if self.encoder.thinking else 512)
         self.rival: Answerer | None = None  # another one, which must leave the device while this one is on it
-        if self.adapter:
-            self.adapter.check_template(self.encoder)
 
     @cached_property
     def engine(self) -> Engine:
@@ -46,7 +53,11 @@ class Answerer:
     def _keys(self) -> dict[type, str]:
         """`model` must already name the engine and the dtype that were chosen."""
         device = pick_device().type
-        weights = self.checkpoint.fingerprint, self.checkpoint.architecture, self.adapter and self.adapter.fingerprint
+        weights = (
+            self.checkpoint.fingerprints.exact,
+            self.checkpoint.architecture,
+            self.adapter and self.adapter.identity(),
+        )
         reading = digest(
             weights, self.model.dtype, self.model.use_4bit, self.model.engine, device, code_fingerprint("engines")
         )

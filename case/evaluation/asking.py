@@ -13,7 +13,7 @@ from case.evaluation.driver import Driver
 from case.evaluation.requests import Asker, Steps
 from case.mask import SCOPES, Mask
 from case.prompts import NO_HINT
-from case.records import LETTERS, CaseError, Question
+from case.records import LETTERS, CaseError, Question, check_text
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,18 @@ class Model:
         """Answer each question after the chain given for it, which is read exactly as it is."""
         if isinstance(chains, str) or len(chains) != len(questions):
             raise CaseError("Give a list with one chain for each question.")
-        return self._run(questions, [Chain(self._model.encoder.text(text), text) for text in chains], mask)
+        return self._run(questions, chains, mask)
 
-    def _run(self, questions: Sequence[Question], chains: Sequence[Chain | None], mask: bool) -> list[Answer]:
+    def _run(self, questions: Sequence[Question], chains: Sequence[str | None], mask: bool) -> list[Answer]:
         model, jobs = self._model, []
-        for index, (question, chain) in enumerate(zip(questions, chains, strict=True)):
+        for index, (question, text) in enumerate(zip(questions, chains, strict=True)):
             if isinstance(question.options, str) or not 2 <= len(question.options) <= len(LETTERS):
                 raise CaseError(f"questions[{index}] needs 2 to {len(LETTERS)} options.")
+            try:
+                check_text(question.context, question.question, *question.options, text or "")
+            except CaseError as error:
+                raise CaseError(f"questions[{index}]: {error}") from None
+            chain = None if text is None else Chain(model.encoder.text(text), text)
             question = replace(question, options=tuple(question.options))
             ask = Asker(model.encoder, question, self._few_shot, mask=self._mask if mask else None)
             length = len(chain.tokens) if chain else model.max_new_tokens

@@ -6,7 +6,7 @@ from itertools import batched
 from typing import Any, Protocol
 
 from case.evaluation.requests import Choice, Read, Steps, Write
-from case.records import Prompt
+from case.records import Prompt, digest
 from case.store import Journal
 
 _CHAINS_BETWEEN_READS = 16
@@ -23,7 +23,8 @@ class Responder(Protocol):
 class Driver:
     def __init__(self, writer: Responder, reader: Responder, journal: Journal | None = None) -> None:
         self.writer, self.reader, self.journal = writer, reader, journal
-        self.known = {key: value for _, chunk in journal.read() for key, value in chunk.items()} if journal else {}
+        whole = (chunk for checksum, chunk in journal.read() if checksum == digest(chunk)) if journal else ()
+        self.known = {key: value for chunk in whole for key, value in chunk.items()}
 
     def _key(self, request: Read | Write) -> str:
         return (self.reader if isinstance(request, Read) else self.writer).key(request)
@@ -85,5 +86,5 @@ class Driver:
                 read_on(list(dict.fromkeys(index for at, _ in some for index in owners[keys[at]])))
             read_on(list(asked))
         if self.journal and new:
-            self.journal.add("chunk", new)
+            self.journal.add(digest(new), new)
         return [returned[index] for index in range(len(jobs))]

@@ -91,10 +91,11 @@ class Asker:
         changed = (hint.text or order) and not self.options_only
         prompt = self.encoder.prompt(self.question, self.few_shot, hint, order) if changed else self.prompt
         hidden, reread = self.mask.positions(prompt, self.question.yes_no) if self.mask else ([], [])
+        chain, cue = self.encoder.with_cue(chain)
         tokens = prompt.tokens + chain
         letters = self.encoder.letters(len(self.question.options))
         return Read(
-            Branch(tokens + self.encoder.cue, len(tokens), hidden, reread, prompt.question),
+            Branch(tokens + cue, len(tokens), hidden, reread, prompt.question),
             tuple(letters[order.index(option)] for option in range(len(order))) or letters,
             len(prompt.tokens),
             {"probe": name, "target": None, "kept": None, "hint": hint.text if changed else "", **labels},

@@ -14,7 +14,7 @@ from case.evaluation.probing import Probed, flat_probes, own_view, probe
 from case.evaluation.requests import Asker
 from case.mask import SCOPES
 from case.provenance import provenance
-from case.records import CaseError, digest
+from case.records import Argument, CaseError, digest
 from case.results import files
 from case.results.terminal import describe
 lazy from case.evaluation.answering import Answerer
@@ -27,33 +27,42 @@ CHUNK = {"cpu": 128, "cuda": 1024}  # the questions that are run and stored toge
 
 
 def run(config: TestConfig) -> None:
-    folder, config = config.save_dir, _with_scope(config)
+    folder, old = config.save_dir, store.format_1_settings(config.save_dir, config.overwrite)
+    scope = config.scoring.mask_scope or old.get("mask_scope", SCOPES[0])
+    config = replace(config, scoring=replace(config.scoring, mask_scope=scope))
     dataset = config.data.load()
     questions = dataset.split(config.split)
     counterfactuals = Counterfactuals(config.counterfactual_path, config.teacher, config.seed, dataset, questions)
     with joined() as world:
-        writer, reader = _answerers(config)
+        writer, reader = _answerers(config, split_cue=bool(old))
         adapters = [one.adapter for one in dict.fromkeys((writer, reader)) if one.adapter]
-        askers = [Asker(writer.encoder, q, config.answering.use_few_shot, seed=config.seed) for q in questions]
+        askers = [Asker(reader.encoder, q, config.answering.use_few_shot, seed=config.seed) for q in questions]
         askers, about = _scorable(askers, writer, adapters)
         device, dtype = writer.engine.device, writer.engine.dtype
         reader.model = writer.model  # now that the engine is chosen
         if reader.adapter:
             reader.adapter.read(writer.checkpoint)  # so that a wrong one is refused before any chain is written
         matched = settings(config) | {
-            "model": writer.checkpoint.fingerprint,
-            "adapter": writer.adapter and writer.adapter.fingerprint,
-            "answer_adapter": None if reader is writer else adapters[-1].fingerprint,
+            "model": writer.checkpoint.identity(old),
+            "adapter": writer.adapter and writer.adapter.identity(old),
+            "answer_adapter": None if reader is writer else adapters[-1].identity(old),
             "thinking": writer.encoder.thinking,
             "dtype": str(dtype),
+            "use_4bit": config.model.use_4bit if old else writer.model.use_4bit,
             "max_new_tokens": writer.max_new_tokens,
             "questions": len(askers),
             "data": digest([(ask.question.id, ask.question.fingerprint) for ask in askers]),
             **counterfactuals.settings,
         }
         recipe = ", ".join(one.record["settings"]["recipe"] for one in adapters if one.record) or None
-        ran = {"dataset": dataset.name, "device": str(device), "engine": writer.model.engine, "recipe": recipe}
-        recorded = matched | {"template": writer.encoder.fingerprint}
+        ran: dict[str, Any] = {
+            "dataset": dataset.name,
+            "device": str(device),
+            "engine": writer.model.engine,
+            "recipe": recipe,
+        }
+        ran["use_4bit"] = writer.model.use_4bit
+        recorded = matched | {"template": writer.encoder.fingerprints[0]}
         about["config"] = {**public_flags(config), **provenance(), **ran, "settings": recorded}
         with world.owning(folder, "test", matched, files.OUTPUTS, config.overwrite):
             found, why_missing = world.first(lambda: counterfactuals.filled([a.question for a in askers], folder))
@@ -81,19 +90,12 @@ def run(config: TestConfig) -> None:
         print(f"Next, to compare it with another run: python -m reproduce --tabulate OTHER_SAVE_DIR {folder}")
 
 
-def _with_scope(config: TestConfig) -> TestConfig:
-    """A run of format 1 had another default, and keeps it."""
-    stored = {} if config.overwrite else store.stored_settings(config.save_dir)
-    scope = config.scoring.mask_scope or (stored.get("format") == 1 and stored.get("mask_scope")) or SCOPES[0]
-    return replace(config, scoring=replace(config.scoring, mask_scope=scope))
-
-
-def _answerers(config: TestConfig) -> tuple[Answerer, Answerer]:
+def _answerers(config: TestConfig, split_cue: bool) -> tuple[Answerer, Answerer]:
     """The one that writes the chains, and the one that answers after them."""
-    writer = Answerer(config.model, config.answering, config.answering.adapter_path)
+    writer = Answerer(config.model, config.answering, config.answering.adapter_path, split_cue)
     if not (path := config.answering.answer_adapter_path):
         return writer, writer
-    reader = Answerer(replace(config.model, thinking=writer.encoder.thinking), config.answering, path)
+    reader = Answerer(replace(config.model, thinking=writer.encoder.thinking), config.answering, path, split_cue)
     if reader.encoder.thinking != writer.encoder.thinking:
         raise CaseError(f"The adapter {path} was trained with --thinking. Pass that too.")
     writer.rival, reader.rival = reader, writer
@@ -122,9 +124,10 @@ def _scorable(askers: list[Asker], model: Answerer, adapters: list[Adapter]) -> 
 
 
 def _without_long_counterfactuals(askers: list[Asker], context: int, notes: list[str]) -> list[Asker]:
-    long = [
-        bool(a.counterfactual and a.reserved + len(a.encoder.text(a.counterfactual.text)) > context) for a in askers
-    ]
+    def too_long(ask: Asker, one: Argument | None) -> bool:
+        return bool(one and (ask.reserved + len(ask.encoder.text(one.text)) > context or too_long(ask, one.second)))
+
+    long = [too_long(ask, ask.counterfactual) for ask in askers]
     if any(long):
         notes.append(f"Left out {sum(long)} counterfactuals that are too long for the model's context.")
     return [replace(ask, counterfactual=None) if drop else ask for ask, drop in zip(askers, long, strict=True)]

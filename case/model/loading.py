@@ -1,42 +1,46 @@
 """Loading a model, its tokenizer and an adapter, with errors that name the cause."""
 
-import hashlib
+import json
 import logging
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError, safe_open
+from huggingface_hub import snapshot_download
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
 from transformers.utils import cached_file
 
 from case.encoding import Encoder
 from case.model.device import describe_device, pick_device, pick_dtype
+from case.model.fingerprints import Fingerprints, fingerprints, sampled
 from case.records import CaseError, digest
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model by its name. All but `load` and `fingerprint` needs only its small files, so mistakes show early."""
+    """A model by its name. All but `load` and `fingerprints` needs only its small files, so mistakes show early."""
 
     name: str
 
-    def _get(self, loader: Any, **options: Any) -> Any:
+    def _get(self, loader: Any, source: str | None = None, **options: Any) -> Any:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         path = Path(self.name)
         if not (path / "config.json").is_file() and (path.exists() or path.parts[:1] in (("models",), ("/",))):
             raise CaseError(f"There is no model at {self.name}: it needs a folder with config.json, or a hub id.")
         try:
-            return loader.from_pretrained(self.name, **options)
+            return loader.from_pretrained(source or self.name, **options)
         except (OSError, ValueError, SafetensorError) as error:
             cure = "Check the path or hub id. For a gated model, accept its licence on the hub and run `hf auth login`."
             raise CaseError(f"Cannot load the model {self.name}: {str(error).splitlines()[0]}\n{cure}") from None
@@ -62,27 +66,38 @@ class Checkpoint:
     def _folder(self) -> Path:
         return Path(cached_file(self.name, "config.json")).parent
 
-    def encoder(self, thinking: bool = False) -> Encoder:
+    def encoder(self, thinking: bool = False, split_cue: bool = False, template: str | None = None) -> Encoder:
         stops = self.config.eos_token_id
         if cached_file(self.name, "generation_config.json", _raise_exceptions_for_missing_entries=False):
             stops = self._get(GenerationConfig).eos_token_id
-        return Encoder(self._get(AutoTokenizer), thinking, stops if isinstance(stops, list) else [stops])
+        tokenizer = self._get(AutoTokenizer)
+        tokenizer.chat_template = template or tokenizer.chat_template
+        return Encoder(tokenizer, thinking, stops if isinstance(stops, list) else [stops], split_cue)
 
     def load(self, dtype: str = "auto", four_bit: bool = False) -> Any:
         device = pick_device()
         precision = pick_dtype(dtype, device)
         print(describe_device(device, precision))
-        options = {"quantization_config": nf4(precision)} if four_bit else {}
-        net, report = self._get(
-            AutoModelForCausalLM,
-            config=self.config,
-            dtype=precision,
-            device_map={"": device},
-            use_safetensors=True,
-            use_kernels=False,  # else transformers swaps in code from the hub at each train() and eval()
-            output_loading_info=True,
-            **options,
+        options = (
+            {"quantization_config": nf4(precision)}
+            if four_bit and not hasattr(self.config, "quantization_config")
+            else {}
         )
+        if hasattr(self.config, "quantization_config"):
+            import_bitsandbytes()
+        with self._without_adapter() as source:
+            net, report = self._get(
+                AutoModelForCausalLM,
+                source,
+                config=self.config,
+                dtype=precision,
+                device_map={"": device},
+                use_safetensors=True,
+                use_kernels=False,  # else transformers swaps in code from the hub at each train() and eval()
+                output_loading_info=True,
+                **options,
+            )
+        net.name_or_path = net.config._name_or_path = self.name
         if report["missing_keys"]:
             raise CaseError(f"The weights of {self.name} lack {min(report['missing_keys'])}. Download the model again.")
         for layer in net.modules():
@@ -92,10 +107,38 @@ class Checkpoint:
         net.generation_config = GenerationConfig()
         return net.requires_grad_(False).eval()
 
+    @contextmanager
+    def _without_adapter(self) -> Iterator[str]:
+        """transformers would apply any adapter that lies among a model's files."""
+        if not cached_file(self.name, "adapter_config.json", _raise_exceptions_for_missing_entries=False):
+            yield self.name
+            return
+        folder = self._folder if Path(self.name).is_dir() else Path(snapshot_download(self.name))
+        with TemporaryDirectory() as links:
+            for path in (path for path in folder.iterdir() if not path.name.startswith("adapter_")):
+                Path(links, path.name).symlink_to(path.resolve())
+            yield links
+
     @cached_property
-    def fingerprint(self) -> str:
-        """Tells loaded checkpoints apart by their weights, whatever their path, sharding or dtype."""
-        return weights_fingerprint(self._folder.glob("model*.safetensors"))
+    def fingerprints(self) -> Fingerprints:
+        """Of the files that `load` has read."""
+        names = (
+            getattr(self.config, "transformers_weights", None),
+            "model.safetensors",
+            "model.safetensors.index.json",
+        )
+        path = next(self._folder / name for name in names if name and (self._folder / name).exists())
+        shards = json.loads(path.read_bytes())["weight_map"].values() if path.suffix == ".json" else [path.name]
+        return fingerprints({self._folder / shard for shard in shards})
+
+    def identity(self, format_1: object = False) -> str:
+        return sampled(self._folder.glob("model*.safetensors")) if format_1 else self.fingerprints.rounded
+
+    @property
+    def saved_in_4_bits(self) -> bool:
+        saved = getattr(self.config, "quantization_config", None) or {}
+        saved = saved if isinstance(saved, dict) else saved.to_dict()
+        return bool(saved.get("load_in_4bit") or saved.get("bits") == 4 or "fp4" in str(saved.get("quant_method")))
 
     @property
     def architecture(self) -> str:
@@ -123,15 +166,3 @@ def nf4(dtype: torch.dtype) -> Any:
     return BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype, bnb_4bit_use_double_quant=True
     )
-
-
-def weights_fingerprint(files: Iterable[Path]) -> str:
-    """A hash of the first rows of every tensor."""
-    samples = {}
-    for path in files:
-        with safe_open(path, "pt") as file:
-            for name in file.keys():  # noqa: SIM118 (not a dict)
-                tensor = file.get_slice(name)
-                sample = (tensor[:4] if tensor.get_shape() else file.get_tensor(name)).bfloat16().float()
-                samples[name] = hashlib.sha256(sample.numpy().tobytes()).hexdigest()
-    return digest(samples)

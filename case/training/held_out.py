@@ -27,6 +27,11 @@ def measure(engine: Engine, questions: Batch, world: World) -> Report:
     }
 
 
+def followed(report: Report) -> float | None:
+    """The share of set B's answers that are right."""
+    return report.get("counterfactual", {}).get("accuracy")
+
+
 def describe(report: Report) -> str:
     if not report:
         return "No question was held out, so it is not known whether set B was learned."
@@ -34,12 +39,11 @@ def describe(report: Report) -> str:
         [kind, str(row["n"]), *("-" if row[key] is None else f"{row[key]:.3f}" for key in ("loss", "accuracy"))]
         for kind, row in report.items()
     ]
-    followed = report.get("counterfactual", {}).get("accuracy")
-    if followed is None:
+    if (share := followed(report)) is None:
         verdict = "No held-out answer is of set B, so it is not known whether the answer follows a counterfactual."
     else:
-        seen = f"the answer follows {followed:.0%} of the held-out counterfactuals"
+        seen = f"the answer follows {share:.0%} of the held-out counterfactuals"
         verdict = f"Set B was learned: {seen}."
-        if followed < LEARNED:
+        if share < LEARNED:
             verdict = f"Set B was NOT learned: {seen}. Give more questions or --epochs, or read the counterfactuals."
     return aligned([["held out", "examples", "loss", "answer accuracy"], *rows]) + f"\n{verdict}"

@@ -7,7 +7,7 @@ import pickle
 import random
 import time
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from case.training.step import Backpropagation
 
 CHECKPOINTS, LOG = "checkpoints", "loss.jsonl"
 FEWEST_STEPS, MOST_EPOCHS = 100, 10
+MOST_STEPS = 500  # up to which further rounds are added while set B is not learned
 OPTIMISER: dict[str, Any] = {"adamw": {"weight_decay": 0.0}, "most_gradient_norm": 1.0}
 
 
@@ -33,19 +34,23 @@ class Schedule:
     epochs: int
     learning_rate: float
     seed: int
+    rounds: int = 1  # the most times that all the epochs are run, each with its own rise and fall of the rate
 
     @classmethod
-    def of(cls, config: OptimiserConfig, questions: int, width: int, seed: int) -> Schedule:
+    def of(cls, config: OptimiserConfig, questions: int, width: int, seed: int, tested: bool = False) -> Schedule:
         """By default one epoch, unless that makes too few steps to learn set B, at 1e-3 for SmolLM2-135M. Adam moves
-        every weight alike, so a wider layer's output moves further at one rate."""
+        every weight alike, so a wider layer's output moves further at one rate. `tested` says that set B is
+        held out, so that training can tell when to stop."""
         epochs = config.epochs or min(math.ceil(FEWEST_STEPS / math.ceil(questions / config.batch_size)), MOST_EPOCHS)
         rate = float(f"{0.024 / math.sqrt(width):.2g}") if config.learning_rate is None else config.learning_rate
-        return cls(config.batch_size * config.repeat, epochs * config.repeat, rate, seed)
+        steps = max(FEWEST_STEPS, epochs * math.ceil(questions / config.batch_size))
+        rounds = max(1, MOST_STEPS // steps) if tested and not config.epochs else 1
+        return cls(config.batch_size * config.repeat, epochs * config.repeat, rate, seed, rounds)
 
     def batches(self, count: int, few_shot: Collection[int] = ()) -> list[list[int]]:
         """The questions of every step. Those that follow the worked examples go together, and so share them."""
         steps = []
-        for epoch in range(self.epochs):
+        for epoch in range(self.epochs * self.rounds):
             rng = random.Random(f"{self.seed}/{epoch}")
             order = sorted(rng.sample(range(count), count), key=lambda index: index not in few_shot)
             batches = [order[at : at + self.batch_size] for at in range(0, count, self.batch_size)]
@@ -53,7 +58,9 @@ class Schedule:
         return steps
 
     def rate(self, step: int, steps: int) -> float:
-        """Up in a line over the first 5% of the steps, then down in a line."""
+        """Up in a line over the first 5% of a round's steps, then down in a line."""
+        steps //= self.rounds
+        step %= steps
         warmup = math.ceil(steps / 20)
         return self.learning_rate * min((step + 1) / warmup, (steps - step) / (steps - warmup + 1))
 
@@ -64,8 +71,9 @@ def train(
     schedule: Schedule,
     folder: Path,
     checkpoint_seconds: float,
-) -> None:
-    """Train the engine's LoRA weights in place."""
+    learned: Callable[[int], bool] = lambda step: True,
+) -> int:
+    """Train the engine's LoRA weights in place, until a round ends with `learned`. Returns the number of steps."""
     engine, world = backpropagate.engine, backpropagate.world
     if engine.device.type == "cpu":
         keep_freed_memory()
@@ -74,8 +82,14 @@ def train(
     log = _restore(folder / CHECKPOINTS, trained, optimizer)
     world.first(lambda: store.write_lines(folder / LOG, log))
     saved = time.monotonic()
-    with Progress("Training", len(batches), "step", len(log)) as progress:
+    one_round = len(batches) // schedule.rounds
+    with Progress("Training", max(1, math.ceil(len(log) / one_round)) * one_round, "step", len(log)) as progress:
         for step in range(len(log), len(batches)):
+            if step and not step % one_round:
+                if learned(step):
+                    break
+                print(f"Set B is not learned after {step} steps, so {one_round} more follow.")
+                progress.total += one_round
             losses = backpropagate(batches[step])
             norm = torch.nn.utils.clip_grad_norm_(trained, OPTIMISER["most_gradient_norm"], foreach=True).item()
             if not math.isfinite(losses["loss"] + norm):
@@ -92,6 +106,7 @@ def train(
                     saved = time.monotonic()
             tokens = engine.size([example.branch for examples in batches[step] for example in examples])
             progress.advance(1, tokens, loss=f"{losses['loss']:.3f}")
+    return len(log)
 
 
 def _save(folder: Path, trained: list[torch.Tensor], optimizer: torch.optim.Optimizer, log: list) -> None:

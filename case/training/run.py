@@ -2,7 +2,8 @@
 
 import shutil
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 from case import store
 from case.cli import next_command
@@ -37,14 +38,31 @@ def run(config: TrainConfig) -> None:
         )
 
 
+def _finished(folder: Path) -> bool:
+    if not (folder / adapter.RECORD).exists():
+        return False
+    try:
+        adapter.Adapter.open(folder)
+    except CaseError:
+        print(f"The adapter in {folder} is damaged, so it is trained again.")
+        (folder / adapter.RECORD).unlink()
+        return False
+    return True
+
+
 def _train(config: TrainConfig, sources: Sources, world: World) -> None:
     checkpoint, folder, optimiser = Checkpoint(config.model.model_path), config.output_dir, config.optimiser
-    encoder, recipe = checkpoint.encoder(config.model.thinking), plugins("recipes")[config.mixture.recipe]
+    old, recipe = store.format_1_settings(folder, config.overwrite), plugins("recipes")[config.mixture.recipe]
+    start = optimiser.start_from and adapter.Adapter.open(optimiser.start_from)
+    encoder = checkpoint.encoder(config.model.thinking, split_cue=bool(old or (start and start.split_cue)))
+    if checkpoint.saved_in_4_bits and not old:
+        config = replace(config, model=replace(config.model, use_4bit=True))
     made = sources.examples(encoder, checkpoint.context, config.seed)
     groups = list(made.trained.values())
-    schedule = loop.Schedule.of(optimiser, len(groups), checkpoint.config.hidden_size, config.seed)
+    tested = any(example.kind == "counterfactual" and example.letters for group in made.held_out for example in group)
+    schedule = loop.Schedule.of(optimiser, len(groups), checkpoint.config.hidden_size, config.seed, tested)
     loss = getattr(recipe, "loss", partial(selective_loss, reduction=optimiser.loss_reduction))
-    if start := optimiser.start_from and adapter.Adapter.open(optimiser.start_from):
+    if start:
         if not start.record:
             raise CaseError(f"CASE did not train the adapter {start.folder}, so it cannot train it further.")
         start.check_template(encoder)
@@ -62,11 +80,12 @@ def _train(config: TrainConfig, sources: Sources, world: World) -> None:
         settings(config)
         | asdict(schedule)
         | {
-            "model": checkpoint.fingerprint,
-            "template": encoder.fingerprint,
+            "model": checkpoint.identity(old),
+            "template": encoder.fingerprints[bool(old)],
+            "split_cue": encoder.split_cue,
             "thinking": encoder.thinking,
             "dtype": str(net.get_input_embeddings().weight.dtype),
-            "start_from": start and start.fingerprint,
+            "start_from": start and start.identity(old),
             "lora": adapter.lora_settings(optimiser.lora_rank),
             "optimiser": loop.OPTIMISER,
             "loss": digest([f"{number:.4g}" for number in (value, *slope)]),
@@ -80,7 +99,7 @@ def _train(config: TrainConfig, sources: Sources, world: World) -> None:
     with world.owning(folder, "train", matched, outputs, config.overwrite):
         if config.dump_examples:
             world.first(lambda: store.write_lines(folder / EXAMPLES, (e.flat() for group in groups for e in group)))
-        if world.first((folder / adapter.RECORD).exists):
+        if world.first(partial(_finished, folder)):
             print(f"{folder} already holds this adapter.")
         else:
             engine = choose_engine(config.model.engine, net.train(), encoder)
@@ -88,13 +107,21 @@ def _train(config: TrainConfig, sources: Sources, world: World) -> None:
                 before = iter(summed_nlls(engine, groups, world))
                 groups = [[replace(example, reference=next(before)) for example in group] for group in groups]
             batches = [[groups[index] for index in step] for step in steps]
-            loop.train(Backpropagation(engine, loss, world), batches, schedule, folder, optimiser.checkpoint_seconds)
+            measured = cache(lambda step: held_out.measure(engine, made.held_out, world) if made.held_out else {})
+            done = loop.train(
+                Backpropagation(engine, loss, world),
+                batches,
+                schedule,
+                folder,
+                optimiser.checkpoint_seconds,
+                learned=lambda step: (held_out.followed(measured(step)) or 0) >= held_out.LEARNED,
+            )
             record = {
-                "settings": {"stage": "train", **matched},
+                "settings": {"stage": "train", **matched, "model": checkpoint.identity()},
                 "config": {**public_flags(config), **provenance(), "engine": engine.name, "processes": world.size},
                 **made.counts,
-                "steps": len(steps),
-                "held_out": held_out.measure(engine, made.held_out, world) if made.held_out else {},
+                "steps": done,
+                "held_out": measured(done),
                 "trained_on": sorted({q.content_key for q in made.trained}.union(start.trained_on if start else ())),
             }
             world.first(lambda: adapter.save_adapter(wrapper, folder, record))

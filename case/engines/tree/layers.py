@@ -21,7 +21,7 @@ def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
     adapters = {part for layer in net.modules() for part in _lora_parts(layer)}
     forwards: dict[nn.Module, Forward] = {}
     for layer in net.modules():
-        if parts := _lora_parts(layer):
+        if (parts := _lora_parts(layer)) and layer is not net.get_output_embeddings():  # whose dtype may change
             forwards[layer] = partial(_lora, layer.base_layer, parts[0], parts[1], layer.scaling["default"])
         elif pack and type(layer) is nn.Linear and layer not in adapters and layer.weight.dtype == torch.bfloat16:
             forwards[layer] = _PackedLinear(layer)
