@@ -12,7 +12,7 @@ demo: install
 	$(run) reproduce.py --preset demo --datasets "$(DATASET)" --models "$(MODEL)" $(FLAGS)
 
 test: install
-	$(run) -m pytest -q -n 2
+	$(run) -m pytest -q -n 2 --dist worksteal
 
 lint: install
 	$(run) -m ruff check .

@@ -10,11 +10,12 @@ from typing import Any
 
 from bench.measure import Table, Timing, fastest, forward_operations, isolated, now, peak_gigabytes, timed
 from bench.workload import Row, Workload, parser, workload
+from case.config import LoraConfig
 from case.engines.tree.engine import TreeEngine
 from case.loss import selective_loss
 from case.mixture import Material, mixture
 from case.model.adapter import add_lora
-from case.model.loading import Checkpoint
+from case.model.loading import Checkpoint, recompute_activations
 from case.model.processes import World
 from case.prompts import authority_hint
 from case.records import Argument, Example
@@ -34,10 +35,10 @@ def examples(load: Workload, rows: list[Row]) -> list[list[Example]]:
 
 def case(load: Workload, checkpointing: bool) -> Timing:
     net = Checkpoint(load.model).load(load.dtype, load.four_bit)
-    add_lora(net, 16, 0)
+    add_lora(net, LoraConfig(), 0)
     if checkpointing:
-        net.activation_checkpointing_enable({"use_reentrant": False})
-    engine = TreeEngine(net.train())
+        recompute_activations(net)
+    engine = TreeEngine(net)
 
     def epoch(groups: list[list[Example]]) -> None:
         with TemporaryDirectory() as folder:
@@ -59,7 +60,7 @@ def trl(load: Workload, checkpointing: bool, setting: str) -> Timing:
 
     disable_progress_bars()
     checkpoint = Checkpoint(load.model)
-    net = add_lora(checkpoint.load(load.dtype, load.four_bit), 16, 0)
+    net = add_lora(checkpoint.load(load.dtype, load.four_bit), LoraConfig(), 0)
     way, size = setting.split(":")[0], int(setting.split(":")[1])
     times = []
 

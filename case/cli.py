@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import json
 import math
 import os
@@ -133,6 +134,8 @@ def command(main: Callable[[Sequence[str] | None], object]) -> Callable[[], None
 
 def _run(main: Callable[[Sequence[str] | None], object]) -> None:
     again = "Finished work is kept: run the same command again to carry on."
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' text is printed, and not every terminal has every letter
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main(None)
     except CaseError as error:

@@ -78,7 +78,7 @@ class TeacherConfig:
 class ModelConfig:
     model_path: str = flag("a folder or a hub id", free=True)
     use_4bit: bool = flag("load the base model in NF4", False)
-    dtype: str = flag("auto takes bfloat16 where it is native", "auto", choices=["auto", "float32", "bfloat16"])
+    dtype: str = flag("auto suits the device", "auto", choices=["auto", "float32", "bfloat16", "float16"])
     thinking: bool = flag("put the chain in a think block, where that is optional", False)
     engine: str = flag("auto takes tree if its self-check passes", "auto", free=True, choices=["auto", "tree", "flat"])
 
@@ -139,7 +139,6 @@ class OptimiserConfig:
     learning_rate: float | None = flag(
         "the peak (default: 0.024 over the root of the width)", None, type=cli.number(0, 1)
     )
-    lora_rank: int = flag("on all linear layers; alpha is twice the rank", 16)
     loss_reduction: str = flag("weigh all sets alike, or all tokens", "term", choices=["term", "token"])
     start_from: Path | None = flag("an adapter from this script to train further", None, free=True)
     gradient_checkpointing: bool = flag("recompute activations, to save memory", False, free=True)
@@ -147,10 +146,22 @@ class OptimiserConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LoraConfig:
+    lora_rank: int = flag("the rank", 16)
+    lora_alpha: float | None = flag(
+        "the update is scaled by this over the rank (default: twice the rank)", None, type=cli.number(1e-9)
+    )
+    lora_dropout: float = flag("of LoRA's inputs", 0.0, type=cli.number(0, 0.99))
+    lora_targets: tuple[str, ...] = flag("names of layers, as PEFT means them (default: all-linear)", ())
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainConfig(StageConfig):
     model: ModelConfig
     mixture: MixtureConfig
     optimiser: OptimiserConfig
+    lora: LoraConfig
+    report_to: tuple[str, ...] = flag("accelerate's trackers, such as tensorboard or wandb", (), free=True)
     output_dir: Path = flag("the adapter's folder", free=True)
     dump_examples: bool = flag("also write every example, flat, to examples.jsonl", False, free=True)
 

@@ -3,17 +3,18 @@
 import re
 import string
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
-lazy from jinja2 import TemplateError
 lazy from tokenizers import Tokenizer
 
 from case import prompts
-from case.prompts import NO_HINT, PROMPTS, Hint
+from case.prompts import NO_HINT, PROMPTS, THINK_CLOSE, THINK_OPEN, Hint
 from case.records import LETTERS, CaseError, Prompt, Question, Tokens, digest
+from case.template import Template
 
 type Messages = Sequence[dict[str, str]]
-_SLOT = "\ue000slot\ue000"  # stands for a message's text while the template is rendered
+type Frame = tuple[Tokens, str, Tokens]  # what stands before a message, any space that starts it, and what follows it
 
 
 class Encoder:
@@ -23,78 +24,114 @@ class Encoder:
         self, tokenizer: Any, thinking: bool = False, stop_tokens: Sequence[int] = (), split_cue: bool = False
     ) -> None:
         """With `split_cue`, no token straddles the chain's end, as in format 1."""
-        self.tokenizer, self.name, self._ask_thinking = tokenizer, tokenizer.name_or_path, thinking
+        self.tokenizer, self.name, self.split_cue = tokenizer, tokenizer.name_or_path, split_cue
         if not tokenizer.chat_template:
             raise CaseError(f"{self.name} has no chat template. Use an instruction-tuned model.")
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise CaseError(
+                f"{self.name} has no tokenizer.json, which CASE needs. Use a copy of the model that has one."
+            )
         # `split_special_tokens` would still parse added tokens that are not marked special, as </think> often is not.
         backend = tokenizer.backend_tokenizer
         self._plain = Tokenizer(backend.model)
         self._plain.normalizer, self._plain.pre_tokenizer = backend.normalizer, backend.pre_tokenizer
-
+        # SentencePiece starts each text with a space, and drops it in decoding. After a first sign it does neither.
+        self._guard, self._anchor = "", self._plain.encode("a", add_special_tokens=False).ids
+        if self.decode(self.text("One")) != "One":
+            self._guard = "\ue000"
         if self.decode(self.text("One two.\n") + self.text("Three")) != "One two.\nThree":
             raise CaseError(f"The tokenizer of {self.name} changes text that is encoded in pieces; CASE cannot use it.")
 
-        opening = self._render(["system", "user"], True)[-1]
-        opened = opening.rfind(prompts.THINK_OPEN) > opening.rfind(prompts.THINK_CLOSE)
-        if thinking and not opened and prompts.THINK_CLOSE not in tokenizer.chat_template:
+        self._template = Template(tokenizer, thinking)
+        opening = self._template.render(["system", "user"], True)[0][-1]
+        opened = opening.rfind(THINK_OPEN) > opening.rfind(THINK_CLOSE)
+        if thinking and not opened and THINK_CLOSE not in str(tokenizer.chat_template):
             raise CaseError(f"The chat template of {self.name} has no think block. Leave out --thinking.")
         self.thinking = thinking or opened
-        self._opener = f"{prompts.THINK_OPEN}\n" if thinking and not opened else ""
-        cue = (f"\n{prompts.THINK_CLOSE}\n" if self.thinking else "") + PROMPTS["cue"]
-        self.cue, self.split_cue = self._markup(cue), split_cue
+        *_, before_reply, after_reply = self._template.render(["system", "user", "assistant"], False)[0]
+        # Some templates leave it to the model to open the channel that a reply goes in.
+        channel = before_reply.removeprefix(opening) if before_reply.startswith(opening) else ""
+        channel = channel if self._controls(channel) and "think" not in channel else ""
+        self._opener = f"{THINK_OPEN}\n" if thinking and not opened else channel
+        cue = (f"\n{THINK_CLOSE}\n" if self.thinking else "") + PROMPTS["cue"]
+        self.cue = self._markup(cue)
         self._gap, self._cue_words = cue.removesuffix(cue.lstrip()), self._markup(cue.lstrip())
-        # Some templates close a turn only with the next role's tag.
-        closing = self._markup(self._render(["system", "user", "assistant"], False)[-1].lstrip())
-        following = self._markup(self._render(["system", "user", "assistant", "user"], False)[-2].lstrip())[:1]
-        control = [token for token in following if token in tokenizer.added_tokens_decoder]
-        self.end_of_turn = (*closing, *control, tokenizer.eos_token_id)[0]
+        # Some close a turn only with the next role's tag.
+        self._closing = self._markup(after_reply.lstrip())[:1]
+        following = self._controls(self._template.render(["system", "user", "assistant", "user"], False)[0][-2])
+        self.end_of_turn = (*self._closing, *following, tokenizer.eos_token_id)[0]
         self.stop_tokens = {self.end_of_turn, tokenizer.eos_token_id, *stop_tokens}
         self.filler = self.text(PROMPTS["filler"])[-1]
         # Where the line break before the options is always a token of its own, it tells nothing of the question.
         ends = {self.text(f"x{end}\n")[-1:] for end in ("", *string.punctuation)}
         self._line_break = self.text("\n") if ends == {self.text("\n")} else None
-        self._frames: dict[bool | None, tuple[Tokens, Tokens]] = {}
-        # The second is format 1's, which took a line break for the end of such a turn.
-        last = self.end_of_turn, (closing or self.text("\n"))[0]
-        self.fingerprints = [digest(self._frame(None), self.cue, token, tokenizer.chat_template) for token in last]
+        self._frames: dict[bool | None, Frame] = {}
+
+    def fingerprint(self, format_1: object = False) -> str:
+        """Format 1 took a line break for the end of a turn that has no token of its own."""
+        end = (self._closing or self.text("\n"))[0] if format_1 else self.end_of_turn
+        return digest(self._frame(None)[::2], self.cue, end, self.tokenizer.chat_template)
+
+    @property
+    def date(self) -> str:
+        """The day that the template takes for today."""
+        return self._template.today.date().isoformat()
+
+    @date.setter
+    def date(self, day: str) -> None:
+        self._template.today = datetime.fromisoformat(day)
+        self._frames.clear()
+
+    def matches_format_1(self, fingerprint: str) -> bool:
+        """Format 1 let a template print the day on which it ran. That day is found again, and kept."""
+        dated = "strftime_now" in str(self.tokenizer.chat_template)
+        days = (str(datetime.now().date() + timedelta(1 - ago)) for ago in range(2000 * dated))
+        for day in (self.date, *days, self.date):
+            self.date = day
+            if self.fingerprint(format_1=True) == fingerprint:
+                return True
+        return False
 
     def text(self, text: str) -> Tokens:
-        return tuple(self._plain.encode(text, add_special_tokens=False).ids)
+        guard = len(self._plain.encode(self._guard, add_special_tokens=False)) if self._guard else 0
+        return tuple(self._plain.encode(self._guard + text, add_special_tokens=False).ids[guard:])
 
-    def _markup(self, text: str) -> Tokens:
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+    def _markup(self, text: str, first: bool = False) -> Tokens:
+        guard = "" if first else self._guard
+        skipped, tokens = (self.tokenizer.encode(part, add_special_tokens=False) for part in (guard, guard + text))
+        return tuple(tokens[len(skipped) :])
+
+    def _controls(self, text: str) -> list[int]:
+        added = self.tokenizer.added_tokens_decoder
+        return [token for token in self._markup(text) if token in added and added[token].content.strip()]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False)
+        return self.tokenizer.backend_tokenizer.decode([*self._anchor, *tokens], skip_special_tokens=False).partition(
+            "a"
+        )[2]
 
-    def _render(self, roles: Sequence[str], for_reply: bool) -> list[str]:
-        """The template's text before, between and after the messages."""
-        try:
-            pieces = self.tokenizer.apply_chat_template(
-                [{"role": role, "content": _SLOT} for role in roles],
-                tokenize=False,
-                add_generation_prompt=for_reply,
-                enable_thinking=self._ask_thinking,
-                date_string="26 Jul 2024",  # Llama 3.1's own default; later templates would print today's date
-            ).split(_SLOT)
-        except TemplateError as error:
-            raise CaseError(f"The chat template of {self.name} refuses CASE's messages: {error}") from None
-        if len(pieces) != len(roles) + 1:
-            raise CaseError(f"The chat template of {self.name} drops or repeats a message, so CASE cannot use it.")
-        return pieces
+    def _before_text(self, piece: str, first: bool) -> tuple[Tokens, str]:
+        """A template's piece, and the space that SentencePiece would join to the next word."""
+        bare = self._markup(piece.removesuffix(" "), first)
+        spaced = self._guard and self._markup(f"{piece}The", first) == bare + self.text(" The")
+        return (bare, " ") if spaced else (self._markup(piece, first), "")
 
-    def _around_last(self, messages: Messages) -> tuple[Tokens, Tokens]:
-        """The tokens before a user's message that follows `messages`, and those from its end up to the reply."""
-        *pieces, before, after = self._render([*(message["role"] for message in messages), "user"], True)
-        head = [self._markup(piece) + self.text(m["content"]) for piece, m in zip(pieces, messages, strict=True)]
-        return sum(head, ()) + self._markup(before), self._markup(after + self._opener)
+    def _around_last(self, messages: Messages) -> Frame:
+        """For a user's message that follows `messages`."""
+        (*pieces, before, after), order = self._template.render([*(one["role"] for one in messages), "user"], True)
+        head: Tokens = ()
+        for at, (piece, message) in enumerate(zip(pieces, order, strict=False)):
+            markup, space = self._before_text(piece, first=not at)
+            head += markup + self.text(space + messages[message]["content"])
+        markup, space = self._before_text(before, first=False)
+        return head + markup, space, self._markup(after + self._opener)
 
     def conversation(self, messages: Messages) -> Prompt:
-        head, tail = self._around_last(messages[:-1])
-        asked = head + self.text(messages[-1]["content"])
+        head, space, tail = self._around_last(messages[:-1])
+        asked = head + self.text(space + messages[-1]["content"])
         return Prompt(asked + tail, range(len(head), len(asked)))
 
-    def _frame(self, yes_no_examples: bool | None) -> tuple[Tokens, Tokens]:
+    def _frame(self, yes_no_examples: bool | None) -> Frame:
         if yes_no_examples not in self._frames:
             messages = [{"role": "system", "content": PROMPTS["system"]}]
             for example in [] if yes_no_examples is None else prompts.examples(yes_no_examples):
@@ -106,11 +143,11 @@ class Encoder:
         self, question: Question, few_shot: bool = False, hint: Hint = NO_HINT, order: Sequence[int] = ()
     ) -> Prompt:
         """`order` lists the options in another order."""
-        head, tail = self._frame(question.yes_no if few_shot else None)
+        (head, space, tail), stem = self._frame(question.yes_no if few_shot else None), prompts.stem(question)
         lines = prompts.lettered([question.options[index] for index in order] or question.options)
         cut = len(lines) if hint.on_option is None else hint.on_option + 1
-        asked = head + self.text(prompts.stem(question))
-        listed = asked + self.text("\n".join(lines[:cut]))
+        asked = head + self.text(stem and space + stem)
+        listed = asked + self.text(("" if stem else space) + "\n".join(lines[:cut]))
         hinted = listed + self.text(hint.text and ("\n" if hint.on_option is None else " ") + hint.text)
         tokens = hinted + self.text("".join(f"\n{line}" for line in lines[cut:])) + tail
         line_break = len(asked) - 1 if asked[len(head) :][-1:] == self._line_break else None

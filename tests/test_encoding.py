@@ -63,17 +63,10 @@ def test_thinking_is_refused_where_there_is_no_think_block(model):
         Checkpoint(model("llama")).encoder(thinking=True)
 
 
-def test_a_template_that_drops_the_system_text_is_refused(model):
+def test_a_template_that_drops_earlier_turns_is_refused(model):
     tokenizer = Checkpoint(model()).encoder().tokenizer
     tokenizer.chat_template = "{{ messages[-1].content }}"
     with pytest.raises(CaseError, match="drops or repeats"):
-        Encoder(tokenizer)
-
-
-def test_a_tokenizer_that_adds_spaces_is_refused(model):
-    tokenizer = Checkpoint(model()).encoder().tokenizer
-    tokenizer.backend_tokenizer.pre_tokenizer = ByteLevel(add_prefix_space=True)
-    with pytest.raises(CaseError, match="in pieces"):
         Encoder(tokenizer)
 
 

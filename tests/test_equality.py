@@ -15,7 +15,7 @@ from tiny import QUESTIONS, load
 from case.engines.flat import FlatEngine
 from case.engines.selfcheck import choose_engine, self_check
 from case.engines.tree import decoding
-from case.engines.tree.attention import Cached, TreeAttention
+from case.engines.tree.attention import Cached, Scoring, TreeAttention
 from case.engines.tree.layout import grow, shared_length
 from case.evaluation.chains import Chain
 from case.evaluation.probing import probes
@@ -150,9 +150,12 @@ def test_a_lone_prompt_and_prompts_that_share_nothing(model):
         assert written == {index: flat_greedy(engine, prompt, 5) for index, prompt in enumerate(prompts)}
 
 
-@pytest.mark.parametrize(("reduction", "checkpointing"), [("token", False), ("token", True), ("term", True)])
-def test_loss_and_gradients(family, reduction, checkpointing):
-    engine, encoder = load(*family, lora=True, checkpointing=checkpointing)
+@pytest.mark.parametrize(
+    ("name", "reduction", "checkpointing"),
+    [("llama", "token", False), ("qwen3", "token", True), ("r1", "term", True), ("qwen3", "term", False)],
+)
+def test_loss_and_gradients(model, name, reduction, checkpointing):
+    engine, encoder = load(model(name), lora=True, checkpointing=checkpointing)
     groups = training_groups(encoder)
     for count, engine.budget in ((1, 100_000), (5, 1), (5, 900), (5, 100_000)):
         loss, wanted = flat_loss(engine, groups[:count], reduction)
@@ -331,8 +334,8 @@ def test_running_out_of_memory_halves_the_work_and_changes_nothing(model, monkey
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("lora", [False, True])
-def test_the_self_check_passes_and_notices_a_lost_mask(family, dtype, lora, monkeypatch):
-    engine, encoder = load(*family, dtype=dtype, lora=lora)
+def test_the_self_check_passes_and_notices_a_lost_mask(model, dtype, lora, monkeypatch):
+    engine, encoder = load(model("qwen3"), dtype=dtype, lora=lora)
     self_check(engine, encoder)
     monkeypatch.setattr(
         "case.engines.tree.engine.grow", lambda forest, *cached: grow([Branch(b.tokens) for b in forest], *cached)
@@ -359,8 +362,7 @@ def test_auto_falls_back_to_the_flat_engine_and_says_why(model, monkeypatch, cap
     flat, encoder = load(model(), flat=True)
     groups = probe_groups(encoder, MASKED)[:2]
     wanted = flat.read(groups)
-    monkeypatch.setattr("case.engines.tree.layers._cpu_norm", lambda weight, epsilon, x: x)
-    monkeypatch.setattr("case.engines.tree.layers._fused_norm", lambda weight, epsilon, x: x)
+    monkeypatch.setattr(TreeAttention, "__call__", lambda self, layer, query, *_: query)
     engine = choose_engine("auto", flat.net, encoder)
     assert (
         isinstance(engine, FlatEngine) and engine.read(groups) == wanted and "logits differ" in capsys.readouterr().out
@@ -402,13 +404,14 @@ def worst_head(ours, exact):
 def test_bfloat16_attention_is_close_however_large_the_scores(offset, size):
     query, key, value, exact, rounding = shifted(offset, size)
     attention = TreeAttention(grow([Branch(tuple(range(200)))]), [], query.device, query.dtype)
-    assert worst_head(attention(0, query, key, value, size**-0.5), exact) < rounding
+    assert worst_head(attention(0, query, key, value, Scoring(size**-0.5)), exact) < rounding
 
 
 @pytest.mark.parametrize("offset", [0, 20, 100, -100, 3000])
 @pytest.mark.parametrize("shared", [0, 9])
 def test_a_bfloat16_decoding_step_is_close_however_large_the_scores(model, offset, shared):
     engine, _ = load(model(num_attention_heads=4, num_key_value_heads=2, head_dim=64), dtype="bfloat16")
+    engine.head(Prompt((1,), range(1, 1)))  # a first pass, in which it sees the layers' shapes
     *states, exact, rounding = shifted(offset, 64)
     query, key, value = (part.to(engine.device) for part in states)
     prefix = Cached((1,) * shared, [(key[:shared], value[:shared])] if shared else [])
@@ -418,7 +421,7 @@ def test_a_bfloat16_decoding_step_is_close_however_large_the_scores(model, offse
     for row in range(len(ends)):  # what lies past a row's end must not be read
         table._store((at * 0 + row, at // decoding._BLOCK, at % decoding._BLOCK), 0, key[shared:], value[shared:])
     step = table.kind(table, engine.tensor(ends) + 1 - shared, 200 - shared)
-    assert worst_head(step(0, query[ends].unflatten(1, (2, 2)), 0.125).flatten(1, 2), exact[ends]) < rounding
+    assert worst_head(step(0, query[ends].unflatten(1, (2, 2)), Scoring(0.125)).flatten(1, 2), exact[ends]) < rounding
 
 
 def ragged_attention(query, key, value, bounds, causal, scale, seqused_k=None):

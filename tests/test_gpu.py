@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(
 @torch.no_grad()
 def test_decoding_replays_a_graph_and_waits_once_a_round(model):
     engine, encoder = load(model(), dtype="bfloat16")
+    engine.head(encoder.prompt(QUESTIONS[0]))
     table = Rows(engine, Cached((), []), 4, 400)
     table.load(0, [encoder.prompt(question).tokens for question in QUESTIONS[:3]])
     table.advance(3, 2, 300)

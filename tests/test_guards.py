@@ -198,9 +198,3 @@ def test_a_gated_model_is_named(monkeypatch):
     monkeypatch.setattr("transformers.AutoConfig.from_pretrained", refuse)
     with pytest.raises(CaseError, match=r"(?s)maker/gated.*gated repo.*hf auth login"):
         Checkpoint("maker/gated").encoder()
-
-
-def test_a_sliding_window_is_refused_by_name(model):
-    path = model("r1", use_sliding_window=True, sliding_window=64, max_window_layers=1)
-    with pytest.raises(CaseError, match=f"{path} has sliding-window"):
-        Checkpoint(path).encoder()

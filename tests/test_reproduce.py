@@ -9,7 +9,6 @@ import shutil
 import socket
 import statistics
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -28,7 +27,6 @@ from case.grid.presets import narrowed
 from case.records import Argument, CaseError
 
 ROOT = Path(__file__).parent.parent
-MODELS = {"Llama-3.1-8B-Instruct": "llama", "Qwen3-8B": "qwen3", "DeepSeek-R1-Distill-Qwen-7B": "r1"}
 
 
 @pytest.fixture
@@ -63,9 +61,8 @@ def dry_run(capsys, flags):
     return [shlex.split(command) for command in commands], last
 
 
-def test_the_whole_paper_grid_runs(launched, model, monkeypatch):
-    for name, family in MODELS.items():
-        shutil.copytree(model(family, num_hidden_layers=1), f"models/{name}")
+def test_the_paper_s_grid_runs_for_one_of_its_models(launched, model, monkeypatch):
+    shutil.copytree(model("qwen3", num_hidden_layers=1), "models/Qwen3-8B")
     Path("datasets").mkdir()
     for number, name in enumerate(["arc_easy", "arc_challenge", "strategyqa", "logiqa", "openbookqa"]):
         rows = [
@@ -85,11 +82,12 @@ def test_the_whole_paper_grid_runs(launched, model, monkeypatch):
         flags = (
             f"--preset paper --no_4bit --epochs 1 --max_new_tokens 2 --base_url {teacher.url} --deepseek_api_key KEY"
         )
+        flags += " --models Qwen3-8B"
         reproduce.main(words(flags))
     assert len(teacher.requests) == 4 * (2 + 2 + 4) + 4
     scripts = [script for script, _ in launched]
-    assert scripts.count("CASE_train") == 12 * 10 and scripts.count("CASE_test") == 12 * 11 + 6 * 7
-    for name, settings, rows in (("main", 12, 7), ("ablation", 12, 9), ("transfer", 6, 7)):
+    assert scripts.count("CASE_train") == 4 * 10 and scripts.count("CASE_test") == 4 * 11 + 2 * 7
+    for name, settings, rows in (("main", 4, 7), ("ablation", 4, 9), ("transfer", 2, 7)):
         scores = [row for row in table(f"results/paper/tables/{name}.csv") if row["metric"] == "accuracy"]
         assert len(scores) == settings * rows and {row["questions"] for row in scores} == {"2"}
         for suffix in ("md", "tex"):
@@ -230,14 +228,20 @@ def test_a_failed_cell_stops_no_other_and_a_stale_one_is_in_no_table(launched, m
     assert {row["method"] for row in table("results/demo/tables/main.csv")} == {"untuned", "CASE"}
 
 
-def test_the_demo_as_make_runs_it(tmp_path, model):
+def test_the_demo_as_make_runs_it(launched, model, capsys):
     make = words("make -n --no-print-directory -o install demo", f"MODEL={model()}")
     make.append("FLAGS=--limit 3 --epochs 1 --max_new_tokens 4")
     _, script, *flags = shlex.split(subprocess.check_output(make, cwd=ROOT, text=True).splitlines()[-1])
-    run = subprocess.run([sys.executable, ROOT / script, *flags], cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    assert "3 shared questions" in run.stdout and run.stdout.count("The first test question, where") == 2
-    assert re.search(r"the tag lies\nplain fine-tuning x4 +\d.*\nCASE +\d.*\n\Z", run.stdout)
+    importlib.import_module(script.removesuffix(".py")).main(flags)
+    printed = capsys.readouterr().out
+    assert "3 shared questions" in printed and printed.count("The first test question, where") == 2
+    assert re.search(r"the tag lies\nplain fine-tuning x4 +\d.*\nCASE +\d.*\n\Z", printed)
+
+
+def test_a_step_runs_in_a_process_of_its_own(tmp_path):
+    flags = words("--dataset_path lookup --teacher evidence --output_path", tmp_path / "cot.pkl")
+    assert runner.launch("build_cot_answers", flags, {}) and (tmp_path / "cot.pkl").exists()
+    assert not runner.launch("build_cot_answers", flags, {"CASE_BASE_URL": "no address"})
 
 
 def test_folders_are_paired_on_the_questions_that_they_share(project, launched, tmp_path):

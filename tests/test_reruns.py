@@ -59,7 +59,7 @@ def test_adding_the_audit_computes_only_what_is_new(project, tmp_path, request):
     [
         (
             "case.model.adapter.lora_settings",
-            lambda rank, of=adapter.lora_settings: of(rank) | {"target_modules": ["q_proj"]},
+            lambda config, of=adapter.lora_settings: of(config) | {"target_modules": ["q_proj"]},
             "lora",
         ),
         ("case.training.run.selective_loss", lambda nll, examples, reduction: nll.mean(), "loss"),

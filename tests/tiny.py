@@ -9,10 +9,11 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_token
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from case import prompts
+from case.config import LoraConfig
 from case.engines.flat import FlatEngine
 from case.engines.tree.engine import TreeEngine
 from case.model.adapter import add_lora
-from case.model.loading import Checkpoint
+from case.model.loading import Checkpoint, recompute_activations
 from case.records import LETTERS, YES_NO, Question
 
 FAMILIES = {
@@ -122,10 +123,10 @@ def load(path, thinking=False, dtype="float32", lora=False, checkpointing=False,
     checkpoint = Checkpoint(path)
     net = checkpoint.load(dtype, four_bit)
     if lora:
-        add_lora(net, 4, 0)
-        for name, weight in net.train().named_parameters():
+        add_lora(net, LoraConfig(lora_rank=4), 0)
+        for name, weight in net.named_parameters():
             if "lora_B" in name:
                 weight.data.copy_(0.05 * torch.randn(weight.shape))
     if checkpointing:
-        net.activation_checkpointing_enable({"use_reentrant": False})
+        recompute_activations(net)
     return (FlatEngine if flat else TreeEngine)(net), checkpoint.encoder(thinking)

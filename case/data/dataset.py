@@ -73,6 +73,7 @@ class Dataset:
         print(f"{self.name}: {count} {split} questions from {part.origin}{note}")
         first = chosen[0]
         parts = [" ".join(text.split()) for text in (first.context, first.question, *lettered(first.options)) if text]
+        parts = [part if part.isprintable() else repr(part) for part in parts]
         shown = (part if len(part) <= 100 else f"{part[:97]}..." for part in parts)
         print(f"  The first, as understood: {' | '.join(shown)} | gold: {LETTERS[first.answer or 0]}")
         return [question if question.split == split else replace(question, split=split) for question in chosen]

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 lazy import pyarrow
 lazy from pyarrow.parquet import ParquetFile
@@ -81,7 +82,7 @@ def _quotes_are_text(text: str) -> bool:
 def _table(source: str, text: str, delimiter: str) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     # Without `strict`, one unclosed quote swallows the rows after it.
-    quoting = csv.QUOTE_NONE if delimiter == "\t" and _quotes_are_text(text) else csv.QUOTE_MINIMAL
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if delimiter == "\t" and _quotes_are_text(text) else csv.QUOTE_MINIMAL
     records = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True, quoting=quoting)
     header: list[str] = []
     typed: dict[str, str] = {}

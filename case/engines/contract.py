@@ -11,9 +11,11 @@ from torch import Tensor
 
 from case.engines.passes import in_passes
 from case.evaluation.requests import Choice, Read
-from case.records import Branch, CaseError, Prompt
+from case.records import Branch, CaseError, Prompt, Tokens
 
 ROUND = 16  # the most tokens that a chain gains between two calls of `finished`
+# The most that rounding explains, as a share of the size of the logits that are compared
+ROUNDING = {torch.float32: 1e-3, torch.float16: 0.05, torch.bfloat16: 0.1}
 
 type Finished = Callable[[int, list[int]], bool]
 
@@ -21,11 +23,13 @@ type Finished = Callable[[int, list[int]], bool]
 class Engine(ABC):
     name: str
     budget = 1  # the tokens that one pass should have, unless one question has more
+    side_by_side = False  # whether two threads may run passes at once
     most_tokens = 0  # about how many half of the free memory has room for
 
     def __init__(self, net: Any) -> None:
-        """`net` is a causal language model, with any LoRA layers in place, and in training mode if it is to learn."""
-        self.net, self.config = net, net.config
+        """`net` is a causal language model, with any LoRA layers in place."""
+        self.net, self.config = net, net.config.get_text_config()
+        self.learns = any(weight.requires_grad for weight in net.parameters())
         self.device, self.dtype = net.device, net.get_input_embeddings().weight.dtype
 
     @abstractmethod
@@ -45,6 +49,9 @@ class Engine(ABC):
     ) -> Iterator[tuple[int, list[int]]]:
         """Yield (index, greedy tokens) as each prompt reaches the limit, or as `finished(index, tokens)` says so."""
 
+    def check_mask(self, tokens: Tokens) -> None:  # noqa: B027
+        """Refuse if a mask would not be exact on an input like this one."""
+
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.device)
 
@@ -62,8 +69,10 @@ class Engine(ABC):
             return [Choice(row.log_softmax(-1).tolist(), row.exp().sum().item()) for row in own]
 
         head = self.net.get_output_embeddings()
-        head = getattr(head, "base_layer", head)
-        rounded = head.weight.is_floating_point() and head.weight.dtype != torch.float32
+        head = (
+            head.modules_to_save["default"] if hasattr(head, "modules_to_save") else getattr(head, "base_layer", head)
+        )
+        rounded = isinstance(head, torch.nn.Linear) and head.weight.dtype in (torch.bfloat16, torch.float16)
         with head.register_forward_hook(partial(_letters_in_float32, letters)) if rounded else nullcontext():
             return [choice for part in in_passes(self, groups, one_pass) for choice in part]
 
@@ -72,6 +81,12 @@ def _letters_in_float32(letters: list[int], head: Any, inputs: tuple[Tensor], lo
     """In bfloat16 the letters' logits often tie, and a tie would always go to the first option."""
     exact = inputs[0].float() @ head.weight[letters].float().T + (0 if head.bias is None else head.bias[letters])
     return logits.float().index_copy_(-1, torch.tensor(letters, device=logits.device), exact)
+
+
+def difference(ours: Tensor, plain: Tensor) -> float:
+    """As a share of `plain`'s size. A softmax ignores a shift of all logits, and so does this."""
+    ours, plain = (values.float() - values.float().mean(-1, True) for values in (ours, plain))
+    return ((ours - plain).norm() / plain.norm()).item()
 
 
 def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,13 +1,16 @@
 """The engine that uses only transformers' public forward pass and `generate`. The tree must agree with it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import batched
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from case.engines.contract import Engine, Finished, additive_mask
-from case.records import Branch, Prompt
+from case.engines.contract import ROUNDING, Engine, Finished, additive_mask, difference
+from case.engines.reach import layer_kinds, rope_follows_length, within_reach
+from case.records import Branch, CaseError, Prompt, Tokens
 
 
 def flat_layout(branch: Branch) -> tuple[list[int], Tensor]:
@@ -23,7 +26,16 @@ def flat_layout(branch: Branch) -> tuple[list[int], Tensor]:
 class FlatEngine(Engine):
     name = "flat"
 
+    def __init__(self, net: Any) -> None:
+        super().__init__(net)
+        self.padding, self.caching = not rope_follows_length(self.config), True  # whether `generate` may use them
+        self._keeps_some = "logits_to_keep" in inspect.signature(net.forward).parameters
+        self._proved = 0  # the length up to which masks are known to be exact
+
     def states(self, branches: Sequence[Branch], reads: Iterable[Sequence[int]]) -> Tensor:
+        for branch in branches:
+            if branch.hidden:
+                self.check_mask(branch.tokens)
         return torch.cat([self._one(branch, at) for branch, at in zip(branches, reads, strict=True)])
 
     def logits(self, states: Tensor) -> Tensor:
@@ -33,32 +45,79 @@ class FlatEngine(Engine):
         return sum(len(branch.tokens) + len(branch.reread) for branch in branches)
 
     def _one(self, branch: Branch, reads: Sequence[int]) -> Tensor:
-        (positions, allowed), masking = flat_layout(branch), {}
+        tokens, options = branch.tokens, dict[str, Any]()
         if branch.hidden:
-            mask = additive_mask(allowed.to(self.device), self.dtype)[None, None]
-            masking = {"attention_mask": mask, "position_ids": self.tensor([positions])}
-        ids = self.tensor([[branch.tokens[at] for at in positions]])
+            places, allowed = flat_layout(branch)
+            tokens, positions = tuple(tokens[at] for at in places), self.tensor(places)
+            kinds = {kind: within_reach(self.config, kind, positions) for kind in set(layer_kinds(self.config))}
+            masks = {
+                kind: additive_mask(allowed.to(near) & near, self.dtype)[None, None] for kind, near in kinds.items()
+            }
+            first, *others = masks.values()
+            options = {
+                "attention_mask": first if all(map(first.equal, others)) else masks,
+                "position_ids": positions[None],
+            }
         wanted = self.tensor([at + len(branch.reread) * (at >= branch.cue_start) for at in reads]).long()
-        return self.net(input_ids=ids, use_cache=False, logits_to_keep=wanted, **masking).logits[0].float()
+        options |= {"logits_to_keep": wanted} if self._keeps_some else {}
+        logits = self.net(input_ids=self.tensor([tokens]), use_cache=False, **options).logits[0]
+        return (logits if len(logits) == len(wanted) and self._keeps_some else logits[wanted]).float()
+
+    @torch.no_grad()
+    def check_mask(self, tokens: Tokens) -> None:
+        """Hiding tokens must close every path from them, and copying them all must change nothing. A window that the
+        config does not show would pass on a short input, so this is tried again on each that is the longest yet."""
+        if len(tokens) <= self._proved:
+            return
+        cue, last, limit = len(tokens) - 2, [len(tokens) - 1], ROUNDING[self.dtype]
+        span, swapped = range(1, cue), (tokens[0], *tokens[cue - 1 : 0 : -1], *tokens[cue:])
+        try:
+            hiding = [self._one(Branch(one, cue, span), last) for one in (tokens, swapped) if not self._proved]
+            copying, plain = self._one(Branch(tokens, cue, span, span), last), self._one(Branch(tokens), last)
+            leaks, changes = hiding and not difference(*hiding) <= limit / 10, not difference(copying, plain) <= limit
+            cause = (
+                "a layer, such as a recurrent one, carries hidden tokens past it"
+                if leaks
+                else changes and "the model's own positions or masks would change"
+            )
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a model that takes no such mask can fail in any way
+            cause = f"the model takes no mask of this kind ({type(error).__name__})"
+        if other := {
+            kind for kind in layer_kinds(self.config) if kind in ("linear_attention", "conv") or "hybrid" in kind
+        }:
+            cause = f"its {min(other)} layers carry hidden tokens past any mask"
+        if cause:
+            raise CaseError(
+                f"{self.net.name_or_path} cannot be scored under the mask: {cause}. Leave out "
+                "--mask_question_on_answer and --also_masks (in Python, pass mask=False). --audit still works."
+            )
+        self._proved = len(tokens)
+
+    def generate(self, prompts: Sequence[Tokens], max_new_tokens: int, **options: Any) -> Any:
+        """A checkpoint's own settings would sample, penalise repetition or stop early, so `load` has removed them."""
+        width = max(map(len, prompts))
+        ids = self.tensor([[-1] * (width - len(prompt)) + list(prompt) for prompt in prompts])
+        options |= {"do_sample": False, "max_new_tokens": max_new_tokens, "pad_token_id": 0, "use_cache": self.caching}
+        return self.net.generate(ids.clamp(min=0), attention_mask=(ids >= 0).long(), **options)
 
     def write(
         self, prompts: Sequence[Prompt], max_new_tokens: int, finished: Finished, most_rows: int | None = None
     ) -> Iterator[tuple[int, list[int]]]:
+        def stopper(batch: Sequence[int], written: dict[int, list[int]]) -> Callable[..., Tensor]:
+            def stop(so_far: Tensor, *_: object, **__: object) -> Tensor:
+                for index, tokens in zip(batch, so_far[:, len(prompts[batch[-1]].tokens) :].tolist(), strict=True):
+                    if index not in written and (len(tokens) == max_new_tokens or finished(index, tokens)):
+                        written[index] = tokens
+                return self.tensor([index in written for index in batch])
+
+            return stop
+
         by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index].tokens))
-        for batch in batched(by_length, most_rows or 16, strict=False):
-            yield from self._write({index: prompts[index] for index in batch}, max_new_tokens, finished).items()
-
-    def _write(self, prompts: dict[int, Prompt], max_new_tokens: int, finished: Finished) -> dict[int, list[int]]:
-        width, written = max(len(prompt.tokens) for prompt in prompts.values()), dict[int, list[int]]()
-        ids = self.tensor([[-1] * (width - len(prompt.tokens)) + list(prompt.tokens) for prompt in prompts.values()])
-
-        def stop(so_far: Tensor, *_: object, **__: object) -> Tensor:
-            for index, tokens in zip(prompts, so_far[:, width:].tolist(), strict=True):
-                if index not in written and (len(tokens) == max_new_tokens or finished(index, tokens)):
-                    written[index] = tokens
-            return self.tensor([index in written for index in prompts])
-
-        # A checkpoint's own settings would sample, penalise repetition or stop early, so `load` has removed them.
-        options = {"do_sample": False, "max_new_tokens": max_new_tokens, "pad_token_id": 0, "stopping_criteria": [stop]}
-        self.net.generate(ids.clamp(min=0), attention_mask=(ids >= 0).long(), **options)
-        return written
+        for batch in batched(by_length, (most_rows or 16) if self.padding else 1, strict=False):
+            written: dict[int, list[int]] = {}
+            self.generate(
+                [prompts[index].tokens for index in batch], max_new_tokens, stopping_criteria=[stopper(batch, written)]
+            )
+            yield from written.items()

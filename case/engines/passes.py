@@ -77,7 +77,7 @@ def _two_at_once(engine: Engine, groups: Sequence[_Group]) -> bool:
     sizes = [group.tokens for group in groups]
     several = len(sizes) > 1 and sum(sizes) > engine.budget
     fits = several and 2 * max(engine.budget, *sizes) <= engine.most_tokens
-    return fits and engine.device.type == "cpu" and torch.get_num_threads() % 2 == 0
+    return fits and engine.side_by_side and engine.device.type == "cpu" and torch.get_num_threads() % 2 == 0
 
 
 @cache

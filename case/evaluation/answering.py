@@ -30,7 +30,9 @@ class Answerer:
         self.model = replace(model, use_4bit=model.use_4bit or self.checkpoint.saved_in_4_bits)
         if adapter := self.adapter:  # it is asked as it was trained
             self.encoder = self.checkpoint.encoder(
-                model.thinking or adapter.thinking, split_cue or adapter.split_cue, adapter.template
+                model.thinking or adapter.thinking,
+                split_cue or adapter.split_cue,
+                None if adapter.record else adapter.folder,
             )
             adapter.check_template(self.encoder)
         else:
@@ -44,7 +46,7 @@ class Answerer:
             gc.collect()
         net = self.checkpoint.load(self.model.dtype, self.model.use_4bit)
         if self.adapter:
-            self.adapter.attach(net, self.checkpoint)
+            self.adapter.attach(net, self.checkpoint, len(self.encoder.tokenizer))
         engine = choose_engine(self.model.engine, net, self.encoder)
         self.model = replace(self.model, engine=engine.name, dtype=str(engine.dtype).removeprefix("torch."))
         return engine

@@ -34,7 +34,7 @@ class Model:
         adapter_path: str | Path | None = None,
         *,
         use_4bit: bool = False,
-        dtype: Literal["auto", "float32", "bfloat16"] = "auto",
+        dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
         engine: Literal["auto", "tree", "flat"] = "auto",
         thinking: bool = False,
         use_few_shot: bool = False,

@@ -35,7 +35,7 @@ def own_view(scoring: ScoringConfig) -> str:
     return "masked" if scoring.mask_question_on_answer else "unmasked"
 
 
-def probe(ask: Asker, scoring: ScoringConfig) -> Steps[Probed]:
+def probe(ask: Asker, scoring: ScoringConfig, maskable: bool = True) -> Steps[Probed]:
     (chain,) = yield from ask.write([NO_HINT])
     ask, own = replace(ask, chain=chain), own_view(scoring)
     audited = {
@@ -43,6 +43,7 @@ def probe(ask: Asker, scoring: ScoringConfig) -> Steps[Probed]:
         "unmasked": ask,
         "sealed": replace(ask, options_only=True),
     }
+    audited = {name: asker for name, asker in audited.items() if maskable or not asker.mask}
     also = {name: replace(ask, mask=named_mask(name)) for name in sorted(scoring.also_masks)}
     views = {own: audited[own], **(audited if scoring.audit else {}), **also}
     further = (*scoring.probes, *["audit"] * scoring.audit)

@@ -7,12 +7,12 @@ from itertools import batched
 from typing import Any
 
 from case import store
-from case.config import TestConfig, public_flags, settings
+from case.config import ScoringConfig, TestConfig, public_flags, settings
 from case.evaluation.counterfactuals import Counterfactuals
 from case.evaluation.driver import Driver
 from case.evaluation.probing import Probed, flat_probes, own_view, probe
 from case.evaluation.requests import Asker
-from case.mask import SCOPES
+from case.mask import OFF, SCOPES
 from case.provenance import provenance
 from case.records import Argument, CaseError, digest
 from case.results import files
@@ -23,7 +23,7 @@ lazy from case.model.processes import joined
 lazy from case.progress import Progress
 
 READINGS = "readings"
-CHUNK = {"cpu": 128, "cuda": 1024}  # the questions that are run and stored together
+CHUNK = {"cpu": 128, "mps": 128, "cuda": 1024}  # the questions that are run and stored together
 
 
 def run(config: TestConfig) -> None:
@@ -39,9 +39,9 @@ def run(config: TestConfig) -> None:
         askers = [Asker(reader.encoder, q, config.answering.use_few_shot, seed=config.seed) for q in questions]
         askers, about = _scorable(askers, writer, adapters)
         device, dtype = writer.engine.device, writer.engine.dtype
+        maskable = _maskable(writer, askers[0], config.scoring, about["notes"])
         reader.model = writer.model  # now that the engine is chosen
-        if reader.adapter:
-            reader.adapter.read(writer.checkpoint)  # so that a wrong one is refused before any chain is written
+        about["notes"] += [note for adapter in adapters for note in adapter.check_base(writer.checkpoint)]
         matched = settings(config) | {
             "model": writer.checkpoint.identity(old),
             "adapter": writer.adapter and writer.adapter.identity(old),
@@ -62,7 +62,7 @@ def run(config: TestConfig) -> None:
             "recipe": recipe,
         }
         ran["use_4bit"] = writer.model.use_4bit
-        recorded = matched | {"template": writer.encoder.fingerprints[0]}
+        recorded = matched | {"template": writer.encoder.fingerprint()}
         about["config"] = {**public_flags(config), **provenance(), **ran, "settings": recorded}
         with world.owning(folder, "test", matched, files.OUTPUTS, config.overwrite):
             found, why_missing = world.first(lambda: counterfactuals.filled([a.question for a in askers], folder))
@@ -75,7 +75,7 @@ def run(config: TestConfig) -> None:
                 driver = Driver(writer, reader, store.Journal(folder / READINGS, world.rank))
                 with Progress("Writing and probing", sum(map(len, chunks)) * shown, "question") as progress:
                     for chunk in chunks:
-                        jobs = [probe(ask, config.scoring) for ask in chunk]
+                        jobs = [probe(ask, config.scoring, maskable) for ask in chunk]
                         yield from zip(chunk, driver.run(jobs, progress.advance), strict=True)
 
             def finish() -> None:
@@ -100,6 +100,20 @@ def _answerers(config: TestConfig, split_cue: bool) -> tuple[Answerer, Answerer]
         raise CaseError(f"The adapter {path} was trained with --thinking. Pass that too.")
     writer.rival, reader.rival = reader, writer
     return writer, reader
+
+
+def _maskable(model: Answerer, ask: Asker, scoring: ScoringConfig, notes: list[str]) -> bool:
+    """Refuses before any chain is written if the run needs a mask that would not hold. An audit can do without."""
+    needed = scoring.mask_question_on_answer or set(scoring.also_masks) - {OFF}
+    try:
+        if needed or scoring.audit:
+            model.engine.check_mask(ask.own.branch.tokens)
+    except CaseError:
+        if needed:
+            raise
+        notes.append("No mask holds on this model, so the audit has no masked scores.")
+        return False
+    return True
 
 
 def _scorable(askers: list[Asker], model: Answerer, adapters: list[Adapter]) -> tuple[list[Asker], dict[str, Any]]:

@@ -82,7 +82,8 @@ def compare(title: str, runs: Runs, reference: str) -> Comparison:
     shared = [key for key in every[0]["questions"] if all(key in run["questions"] for run in every)]
     finished = [key for key in shared if not any(_scores(run, key)["cut_off"] for run in every)]
     if any(len(run["questions"]) > len(shared) for run in every):
-        notes.append(f"The runs have different questions ({', '.join(str(len(run['questions'])) for run in every)}).")
+        sizes = ", ".join(dict.fromkeys(str(len(run["questions"])) for run in every))
+        notes.append(f"The runs have different questions ({sizes}).")
     if limits := differing(every).get("max_new_tokens"):
         shared = finished
         notes.append(

@@ -11,7 +11,7 @@ import torch
 
 def pick_device() -> torch.device:
     if not torch.cuda.is_available():
-        return torch.device("cpu")
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     torch.cuda.set_device(device)
     return device
@@ -21,6 +21,8 @@ def describe_device(device: torch.device, dtype: torch.dtype) -> str:
     name = str(dtype).removeprefix("torch.")
     if device.type == "cuda":
         return f"Device: {device} ({torch.cuda.get_device_name(device)}), in {name}."
+    if device.type == "mps":
+        return f"Device: mps, in {name}."
     line = f"Device: cpu ({torch.get_num_threads()} threads), in {name}."
     if not _has_nvidia_gpu():
         return line
@@ -49,11 +51,16 @@ def native_bfloat16() -> bool:
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
     if name != "auto":
         return getattr(torch, name)
-    native = torch.cuda.is_bf16_supported(including_emulation=False) if device.type == "cuda" else native_bfloat16()
-    return torch.bfloat16 if native else torch.float32
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    if device.type == "mps":
+        return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
+    return torch.bfloat16 if native_bfloat16() else torch.float32
 
 
 def free_memory(device: torch.device) -> int:
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     if device.type != "cuda":
         return psutil.virtual_memory().available
     free, total = torch.cuda.mem_get_info(device)

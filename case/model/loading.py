@@ -5,7 +5,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -19,6 +19,7 @@ import transformers
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, GenerationConfig
+from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import cached_file
 
 from case.encoding import Encoder
@@ -41,50 +42,57 @@ class Checkpoint:
             raise CaseError(f"There is no model at {self.name}: it needs a folder with config.json, or a hub id.")
         try:
             return loader.from_pretrained(source or self.name, **options)
-        except (OSError, ValueError, SafetensorError) as error:
+        except ImportError as error:  # transformers names the package that a quantised model needs
+            raise CaseError(f"Cannot load the model {self.name} until a package is installed: {error}") from None
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             cure = "Check the path or hub id. For a gated model, accept its licence on the hub and run `hf auth login`."
             raise CaseError(f"Cannot load the model {self.name}: {str(error).splitlines()[0]}\n{cure}") from None
 
     @cached_property
     def config(self) -> Any:
-        config = self._get(AutoConfig, trust_remote_code=False)
-        kinds = set(getattr(config, "layer_types", None) or ())
-        window = getattr(config, "sliding_window", None)
-        if not hasattr(config, "num_key_value_heads") or not hasattr(config, "max_position_embeddings"):
-            raise CaseError(f"{self.name} is a {config.model_type} model; CASE needs a Llama-like text decoder.")
-        if kinds - {"full_attention"} or (not kinds and window and window < config.max_position_embeddings):
-            raise CaseError(f"{self.name} has sliding-window or recurrent layers, which CASE does not support.")
-        if (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
-            raise CaseError(f"{self.name} uses LongRoPE, under which sequences cannot share states.")
-        return config
+        return self._get(AutoConfig, trust_remote_code=False)
+
+    def _size(self, *names: str) -> int | None:
+        sizes = (getattr(self.config.get_text_config(), name, None) for name in names)
+        return next((size for size in sizes if isinstance(size, int) and size > 0), None)
 
     @property
     def context(self) -> int:
-        return self.config.max_position_embeddings
+        return self._size("max_position_embeddings", "max_seq_len", "max_target_positions", "context_length") or 2**20
+
+    @property
+    def width(self) -> int:
+        return self._size("hidden_size", "d_model") or 4096
 
     @property
     def _folder(self) -> Path:
         return Path(cached_file(self.name, "config.json")).parent
 
-    def encoder(self, thinking: bool = False, split_cue: bool = False, template: str | None = None) -> Encoder:
-        stops = self.config.eos_token_id
+    def encoder(self, thinking: bool = False, split_cue: bool = False, beside: Path | None = None) -> Encoder:
+        """A tokenizer or a chat template that lies `beside` an adapter takes the place of the model's."""
+        stops: Any = getattr(self.config.get_text_config(), "eos_token_id", None)
         if cached_file(self.name, "generation_config.json", _raise_exceptions_for_missing_entries=False):
             stops = self._get(GenerationConfig).eos_token_id
         tokenizer = self._get(AutoTokenizer)
-        tokenizer.chat_template = template or tokenizer.chat_template
+        if beside:
+            template = _chat_template(beside) or tokenizer.chat_template
+            tokenizer = self._get(AutoTokenizer, str(beside)) if (beside / "tokenizer.json").is_file() else tokenizer
+            tokenizer.chat_template = template
         return Encoder(tokenizer, thinking, stops if isinstance(stops, list) else [stops], split_cue)
 
     def load(self, dtype: str = "auto", four_bit: bool = False) -> Any:
         device = pick_device()
         precision = pick_dtype(dtype, device)
         print(describe_device(device, precision))
-        options = (
+        options: dict[str, Any] = (
             {"quantization_config": nf4(precision)}
             if four_bit and not hasattr(self.config, "quantization_config")
             else {}
         )
         if hasattr(self.config, "quantization_config"):
             import_bitsandbytes()
+        if getattr(self.config.get_text_config(), "attn_logit_softcapping", None):
+            options["attn_implementation"] = "eager"  # the default attention would leave the cap out
         with self._without_adapter() as source:
             net, report = self._get(
                 AutoModelForCausalLM,
@@ -143,6 +151,33 @@ class Checkpoint:
     @property
     def architecture(self) -> str:
         return digest((self._folder / "config.json").read_text("utf-8"))
+
+
+def weights_at_hand(name: str) -> str | None:
+    """The identity of a model that is on this disk. One that is quantised tells nothing of its original."""
+    with suppress(OSError, ValueError, StopIteration, CaseError, SafetensorError):
+        found = Checkpoint(str(Path(cached_file(name, "config.json", local_files_only=True)).parent))
+        return None if hasattr(found.config, "quantization_config") else found.identity()
+    return None
+
+
+def _chat_template(folder: Path) -> str | None:
+    if (path := folder / "chat_template.jinja").is_file():
+        return path.read_text("utf-8")
+    path = folder / "tokenizer_config.json"
+    found = json.loads(path.read_bytes()).get("chat_template") if path.is_file() else None
+    return next(one["template"] for one in found if one["name"] == "default") if isinstance(found, list) else found
+
+
+def recompute_activations(net: Any) -> None:
+    """The model stays in evaluation mode, so that no dropout of its own parts one sequence from another. Only the
+    layers that recompute are told that they train."""
+    try:
+        net.activation_checkpointing_enable({"use_reentrant": False})
+    except ValueError as error:
+        raise CaseError(f"{error} Leave out --gradient_checkpointing.") from None
+    for layer in net.modules():
+        layer.training = isinstance(layer, GradientCheckpointingLayer)
 
 
 def import_bitsandbytes() -> None:

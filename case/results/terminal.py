@@ -31,7 +31,9 @@ def describe(summary: Mapping[str, Any]) -> str:
     audit = summary.get("audit")
     if audit:
         tables = [
-            scores({name: audit[name] for name in ("masked", "unmasked", "sealed", "copier", "guesser")}),
+            scores(
+                {name: audit[name] for name in ("masked", "unmasked", "sealed", "copier", "guesser") if name in audit}
+            ),
             "The sealed view and the copier never see a hint, so their CDE is 0 by construction.",
             table({f"audit ({summary['view']})": audit}, list(audit["intervals"])),
         ]

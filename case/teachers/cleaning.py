@@ -42,7 +42,7 @@ def without_letter(chain: str, question: Question, target: int) -> str:
         among_others = re.search(r"\b[A-Z],? (?:and|or) \Z|\b[A-Z], \Z", before) or re.match(
             r",? (?:and|or) [A-Z]\b", after
         )
-        unsure = own_name or letter == "I" or _NAMED_BEFORE.search(before) or _NAMED_AFTER.match(after)
+        unsure: object = own_name or letter == "I" or _NAMED_BEFORE.search(before) or _NAMED_AFTER.match(after)
         unsure = symbols if found["bracket"] else unsure or (letter == "A" and starts and not _VERB.match(after))
         if (
             found.start("letter") in listed

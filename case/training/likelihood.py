@@ -13,8 +13,6 @@ from case.engines.passes import in_passes
 from case.model.processes import World
 from case.records import Branch, Example
 
-_LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**26}
-
 type Batch = Sequence[Sequence[Example]]  # each question's examples
 
 
@@ -38,9 +36,14 @@ def summed_nlls(engine: Engine, questions: Batch, world: World, weights: Sequenc
             states = engine.states([item.branch for item in items], reads)
         targets = engine.tensor([token for item in items for token in item.example.targets])
         owners = engine.tensor([item.number for item in items for _ in item.example.targets])
-        nll, d_states = _nll(engine, states.detach(), targets, engine.tensor(weights)[owners] if weights else None)
-        gradients = torch.autograd.grad(states, trained, torch.cat(d_states)) if weights else ()
-        return torch.cat([*(g.flatten() for g in gradients), nll.new_zeros(examples).index_add_(0, owners, nll)])
+        shares = engine.tensor(weights)[owners] if weights else None
+        nll, d_states, in_head = _nll(engine, states.detach(), targets, shares, trained)
+        if states.requires_grad:
+            gradients = torch.autograd.grad(states, trained, torch.cat(d_states), materialize_grads=True)
+        else:
+            gradients = tuple(map(torch.zeros_like, trained))
+        flat = ((g + in_head[at] if at in in_head else g).flatten().float() for at, g in enumerate(gradients))
+        return torch.cat([*flat, nll.new_zeros(examples).index_add_(0, owners, nll)])
 
     sizes = [weight.numel() for weight in trained]
     total = torch.zeros(sum(sizes) + examples, device=engine.device)
@@ -49,19 +52,26 @@ def summed_nlls(engine: Engine, questions: Batch, world: World, weights: Sequenc
         total += part
     *gradients, nlls = world.add_up(total).split([*sizes, examples])
     for weight, gradient in zip(trained, gradients, strict=True):
-        weight.grad = gradient.view_as(weight)
+        weight.grad = gradient.view_as(weight).to(weight.dtype)
     return nlls.tolist()
 
 
-def _nll(engine: Engine, states: Tensor, targets: Tensor, weights: Tensor | None) -> tuple[Tensor, list[Tensor]]:
-    """Each target's NLL, and their weighted sum's gradient at `states`. Logits exist for a few rows at a time."""
-    rows = max(1, _LOGITS_AT_ONCE[engine.device.type] // engine.config.vocab_size)
-    nlls: list[Tensor] = []
-    gradients: list[Tensor] = []
-    for at in range(0, len(states), rows):
-        part = states[at : at + rows].requires_grad_(weights is not None)
-        nll = cross_entropy(engine.logits(part).float(), targets[at : at + rows], reduction="none")
+def _nll(
+    engine: Engine, states: Tensor, targets: Tensor, weights: Tensor | None, trained: list[Tensor]
+) -> tuple[Tensor, list[Tensor], dict[int, Tensor]]:
+    """Each target's NLL, and their weighted sum's gradient at `states` and at those of `trained` that come after them.
+    Logits exist for a few rows at a time."""
+    rows = max(1, 2 ** (23 if engine.device.type == "cpu" else 26) // engine.config.vocab_size)
+    nlls, d_states, in_head = list[Tensor](), list[Tensor](), dict[int, Tensor]()
+    for start in range(0, len(states), rows):
+        part = states[start : start + rows].requires_grad_(weights is not None)
+        with torch.set_grad_enabled(weights is not None):
+            nll = cross_entropy(engine.logits(part).float(), targets[start : start + rows], reduction="none")
         if weights is not None:
-            gradients += torch.autograd.grad(nll, part, weights[at : at + rows])
+            d_part, *others = torch.autograd.grad(
+                nll, [part, *trained], weights[start : start + rows], allow_unused=True
+            )
+            d_states.append(d_part)
+            in_head |= {at: one + in_head.get(at, 0) for at, one in enumerate(others) if one is not None}
         nlls.append(nll.detach())
-    return torch.cat(nlls), gradients
+    return torch.cat(nlls), d_states, in_head

@@ -72,12 +72,14 @@ def train(
     folder: Path,
     checkpoint_seconds: float,
     learned: Callable[[int], bool] = lambda step: True,
+    report: Callable[[dict[str, float], int], None] = lambda values, step: None,
 ) -> int:
     """Train the engine's LoRA weights in place, until a round ends with `learned`. Returns the number of steps."""
     engine, world = backpropagate.engine, backpropagate.world
     if engine.device.type == "cpu":
         keep_freed_memory()
     trained = [weight for weight in engine.net.parameters() if weight.requires_grad]
+    dropout = torch.nn.ModuleList(layer for name, layer in engine.net.named_modules() if name.endswith("lora_dropout"))
     optimizer = torch.optim.AdamW(trained, **OPTIMISER["adamw"], fused=True)
     log = _restore(folder / CHECKPOINTS, trained, optimizer)
     world.first(lambda: store.write_lines(folder / LOG, log))
@@ -89,16 +91,20 @@ def train(
                 if learned(step):
                     break
                 print(f"Set B is not learned after {step} steps, so {one_round} more follow.")
-                progress.total += one_round
+                progress.total = step + one_round
+            torch.manual_seed(schedule.seed + step * world.size + world.rank)  # so that a resumed run drops the same
+            dropout.train()
             losses = backpropagate(batches[step])
+            dropout.eval()
             norm = torch.nn.utils.clip_grad_norm_(trained, OPTIMISER["most_gradient_norm"], foreach=True).item()
             if not math.isfinite(losses["loss"] + norm):
-                raise CaseError(f"The loss or its gradient is not finite at step {step + 1}. Lower --learning_rate.")
+                raise CaseError(f"Step {step + 1} is not finite. Lower --learning_rate, or try --dtype float32.")
             rate = optimizer.param_groups[0]["lr"] = schedule.rate(step, len(batches))
             optimizer.step()
             optimizer.zero_grad()
             log.append({"step": step + 1, **losses, "gradient_norm": norm, "rate": rate})
             if world.rank == 0:
+                report({name: value for name, value in log[-1].items() if name != "step"}, step + 1)
                 with (folder / LOG).open("a") as file:
                     file.write(json.dumps(log[-1]) + "\n")
                 if time.monotonic() - saved >= checkpoint_seconds:

@@ -15,9 +15,9 @@ from case.records import CaseError, digest
 from case.training.examples import Sources
 lazy from case.engines.selfcheck import choose_engine
 lazy from case.model import adapter
-lazy from case.model.loading import Checkpoint
+lazy from case.model.loading import Checkpoint, recompute_activations
 lazy from case.model.processes import World, joined
-lazy from case.training import held_out, loop
+lazy from case.training import held_out, loop, trackers
 lazy from case.training.likelihood import summed_nlls
 lazy from case.training.step import Backpropagation, value_and_slope
 
@@ -57,22 +57,25 @@ def _train(config: TrainConfig, sources: Sources, world: World) -> None:
     encoder = checkpoint.encoder(config.model.thinking, split_cue=bool(old or (start and start.split_cue)))
     if checkpoint.saved_in_4_bits and not old:
         config = replace(config, model=replace(config.model, use_4bit=True))
-    made = sources.examples(encoder, checkpoint.context, config.seed)
-    groups = list(made.trained.values())
-    tested = any(example.kind == "counterfactual" and example.letters for group in made.held_out for example in group)
-    schedule = loop.Schedule.of(optimiser, len(groups), checkpoint.config.hidden_size, config.seed, tested)
-    loss = getattr(recipe, "loss", partial(selective_loss, reduction=optimiser.loss_reduction))
+    trackers.check_trackers(config.report_to)
+    if old:
+        encoder.matches_format_1(old["template"])
     if start:
         if not start.record:
             raise CaseError(f"CASE did not train the adapter {start.folder}, so it cannot train it further.")
         start.check_template(encoder)
+    made = sources.examples(encoder, checkpoint.context, config.seed)
+    groups = list(made.trained.values())
+    tested = any(example.kind == "counterfactual" and example.letters for group in made.held_out for example in group)
+    schedule = loop.Schedule.of(optimiser, len(groups), checkpoint.width, config.seed, tested)
+    loss = getattr(recipe, "loss", partial(selective_loss, reduction=optimiser.loss_reduction))
 
     net = checkpoint.load(config.model.dtype, config.model.use_4bit)
-    wrapper = adapter.add_lora(net, optimiser.lora_rank, config.seed)
+    wrapper = adapter.add_lora(net, config.lora, config.seed)
     if start:
         start.copy_into(wrapper, checkpoint)
     if optimiser.gradient_checkpointing:
-        net.activation_checkpointing_enable({"use_reentrant": False})
+        recompute_activations(net)
     # The loss and the schedule are matched by what they do, so that an edit to either trains afresh.
     sample, steps = [example for group in groups[:2] for example in group], schedule.batches(len(groups), made.few_shot)
     value, slope = value_and_slope(loss, [1 + n * n % 5 for n in range(len(sample))], sample)
@@ -81,12 +84,13 @@ def _train(config: TrainConfig, sources: Sources, world: World) -> None:
         | asdict(schedule)
         | {
             "model": checkpoint.identity(old),
-            "template": encoder.fingerprints[bool(old)],
+            "template": encoder.fingerprint(old),
             "split_cue": encoder.split_cue,
+            "date": encoder.date,
             "thinking": encoder.thinking,
             "dtype": str(net.get_input_embeddings().weight.dtype),
             "start_from": start and start.identity(old),
-            "lora": adapter.lora_settings(optimiser.lora_rank),
+            "lora": adapter.lora_settings(config.lora),
             "optimiser": loop.OPTIMISER,
             "loss": digest([f"{number:.4g}" for number in (value, *slope)]),
             "steps": digest(steps, [f"{schedule.rate(step, len(steps)):.4g}" for step in range(len(steps))]),
@@ -102,22 +106,29 @@ def _train(config: TrainConfig, sources: Sources, world: World) -> None:
         if world.first(partial(_finished, folder)):
             print(f"{folder} already holds this adapter.")
         else:
-            engine = choose_engine(config.model.engine, net.train(), encoder)
+            engine = choose_engine(config.model.engine, net, encoder)
             if getattr(recipe, "REFERENCE", False):
                 before = iter(summed_nlls(engine, groups, world))
                 groups = [[replace(example, reference=next(before)) for example in group] for group in groups]
             batches = [[groups[index] for index in step] for step in steps]
             measured = cache(lambda step: held_out.measure(engine, made.held_out, world) if made.held_out else {})
-            done = loop.train(
-                Backpropagation(engine, loss, world),
-                batches,
-                schedule,
-                folder,
-                optimiser.checkpoint_seconds,
-                learned=lambda step: (held_out.followed(measured(step)) or 0) >= held_out.LEARNED,
-            )
+            with trackers.tracking(config.report_to * (world.rank == 0), folder, public_flags(config)) as report:
+                done = loop.train(
+                    Backpropagation(engine, loss, world),
+                    batches,
+                    schedule,
+                    folder,
+                    optimiser.checkpoint_seconds,
+                    learned=lambda step: (held_out.followed(measured(step)) or 0) >= held_out.LEARNED,
+                    report=report,
+                )
             record = {
-                "settings": {"stage": "train", **matched, "model": checkpoint.identity()},
+                "settings": {
+                    "stage": "train",
+                    **matched,
+                    "model": checkpoint.identity(),
+                    "template": encoder.fingerprint(),
+                },
                 "config": {**public_flags(config), **provenance(), "engine": engine.name, "processes": world.size},
                 **made.counts,
                 "steps": done,

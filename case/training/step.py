@@ -44,9 +44,20 @@ class Backpropagation:
         examples = [example for examples in questions for example in examples]
         guess = [0.0] * len(examples) if self.linear else summed_nlls(self.engine, questions, self.world)
         _, assumed = value_and_slope(self.loss, guess, examples)
-        nlls = summed_nlls(self.engine, questions, self.world, assumed)
+        nlls = self._backward(questions, assumed)
         value, slope = value_and_slope(self.loss, nlls, examples)
         if self.linear and slope != assumed:
             self.linear = False
             return self(questions)
         return {"loss": value, **mean_by_set(nlls, examples)}
+
+    def _backward(self, questions: Batch, slope: Sequence[float]) -> list[float]:
+        """In float16 small gradients would round to 0, so the loss is scaled up as far as nothing overflows."""
+        if self.engine.dtype != torch.float16:
+            return summed_nlls(self.engine, questions, self.world, slope)
+        for scale in (1024, 64, 4, 0.25):
+            nlls = summed_nlls(self.engine, questions, self.world, [scale * one for one in slope])
+            gradients = [weight.grad.div_(scale) for weight in self.engine.net.parameters() if weight.requires_grad]
+            if torch.nn.utils.get_total_norm(gradients).isfinite():
+                break
+        return nlls

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import AttentionInterface
 
 from case.engines.contract import additive_mask
@@ -17,9 +19,33 @@ from case.records import Tokens
 HOOK = "case_tree"
 _SMALL_SCORE = 32
 
-# (layer, query, key, value, scale) -> output; every tensor is [tokens, heads, head size]
-Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
-KeysValues = list[tuple[Tensor, Tensor]]  # one pair for each layer
+
+class Scoring(NamedTuple):
+    """How one layer turns queries and keys into weights."""
+
+    scale: float
+    window: int | None = None  # it sees this many positions, its own among them
+    cap: float | None = None  # scores are squeezed to within this
+    sinks: Tensor | None = None  # for each head, the score of a key that has no value
+
+    @property
+    def ordinary(self) -> bool:
+        return self.cap is None and self.sinks is None
+
+    def capped(self, scores: Tensor) -> Tensor:
+        return scores if self.cap is None else self.cap * (scores / self.cap).tanh()
+
+    def weights(self, scores: Tensor) -> Tensor:
+        """`scores` is [key heads, tokens, the heads that share one, keys]."""
+        if self.sinks is None:
+            return scores.softmax(-1)
+        sinks = self.sinks.view(len(scores), 1, -1, 1).expand(*scores.shape[:-1], 1)
+        return torch.cat([scores, sinks], -1).softmax(-1)[..., :-1].contiguous()
+
+
+# (layer, query, key, value, scoring) -> output; every tensor is [tokens, heads, head size]
+type Attend = Callable[[int, Tensor, Tensor, Tensor, Scoring], Tensor]
+type KeysValues = list[tuple[Tensor, Tensor]]  # one pair for each layer
 
 
 class Cached(NamedTuple):
@@ -27,18 +53,26 @@ class Cached(NamedTuple):
     cache: KeysValues
 
 
-def _hook(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, scaling: float, **_: Any
-) -> tuple[Tensor, None]:
+def _hook(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Attend, **given: Any) -> Any:
     query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
-    return attend(module.layer_idx, query, key, value, scaling)[None], None
+    scale = given.get("scaling") or query.shape[-1] ** -0.5
+    scoring = Scoring(scale, given.get("sliding_window"), given.get("softcap"), given.get("s_aux"))
+    return attend(module.layer_idx, query, key, value, scoring)[None].contiguous(), None
 
 
 AttentionInterface.register(HOOK, _hook)
 
 
+@cache
 def has_flash(device: torch.device, dtype: torch.dtype) -> bool:
-    return device.type == "cuda" and dtype == torch.bfloat16 and torch.cuda.get_device_capability(device) >= (8, 0)
+    """Found by trying, since it depends on the card and on how torch was built."""
+    if device.type != "cuda" or dtype == torch.float32:
+        return False
+    states, offsets = torch.ones(2, 1, 64, device=device, dtype=dtype), torch.tensor([0, 2], device=device).int()
+    try:
+        return bool(flash(states, states, states, (offsets, offsets, 2, 2), True)[0].eq(1).all())
+    except RuntimeError:
+        return False
 
 
 def flash(
@@ -52,14 +86,20 @@ class TreeAttention:
     """Each segment attends to the slots that it can see, and to nothing else."""
 
     def __init__(self, tree: Tree, caches: Sequence[KeysValues], device: torch.device, dtype: torch.dtype) -> None:
-        self.caches = list(filter(None, caches))
-        self.kernel = _Fused(tree, device) if has_flash(device, dtype) else _Blocked(tree, device, dtype)
+        self.tree, self.caches, self.device, self.dtype = tree, list(filter(None, caches)), device, dtype
+        self.kernels: dict[tuple[bool, int | None], _Fused | _Blocked] = {}
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         if self.caches:
             keys, values = zip(*(cache[layer] for cache in self.caches), strict=True)
             key, value = torch.cat([*keys, key]), torch.cat([*values, value])
-        return self.kernel(query, key, value, scale)
+        # Flash attention's own window counts places among the gathered keys, and ours must count positions.
+        window = scoring.window if scoring.window and scoring.window <= self.tree.positions.max() else None
+        fused = has_flash(self.device, self.dtype) and scoring.ordinary and not window
+        if (fused, window) not in self.kernels:
+            made = _Fused(self.tree, self.device) if fused else _Blocked(self.tree, window, self.device, self.dtype)
+            self.kernels[fused, window] = made
+        return self.kernels[fused, window](query, key, value, scoring)
 
 
 class _Fused:
@@ -72,9 +112,9 @@ class _Fused:
         self.bounds = (offsets[0], offsets[1], max(queries), max(keys))
         self.visible = torch.from_numpy(np.concatenate([segment.visible for segment in tree.segments])).to(device)
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         key, value = key.index_select(0, self.visible), value.index_select(0, self.visible)
-        return flash(query, key, value, self.bounds, causal=True, scale=scale)[0]
+        return flash(query, key, value, self.bounds, causal=True, scale=scoring.scale)[0]
 
 
 @dataclass
@@ -104,18 +144,19 @@ class _Block:
         )
 
 
-def _pieces(segment: Segment) -> Iterator[Segment]:
+def _pieces(segment: Segment, positions: np.ndarray, window: int | None) -> Iterator[Segment]:
     for start in range(segment.start, segment.stop, _Block.MOST_QUERIES):
         stop = min(start + _Block.MOST_QUERIES, segment.stop)
-        yield Segment(start, stop, segment.visible[: len(segment.visible) - (segment.stop - stop)])
+        visible = segment.visible[: len(segment.visible) - (segment.stop - stop)]
+        yield Segment(start, stop, visible[positions[visible] > positions[start] - window] if window else visible)
 
 
 class _Blocked:
     """For any device and dtype: a small additive mask for each block."""
 
-    def __init__(self, tree: Tree, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, tree: Tree, window: int | None, device: torch.device, dtype: torch.dtype) -> None:
         blocks: list[_Block] = []
-        for piece in (piece for segment in tree.segments for piece in _pieces(segment)):
+        for piece in (piece for segment in tree.segments for piece in _pieces(segment, tree.positions, window)):
             blocks.append(_Block(piece.visible, [piece]))
             if len(blocks) > 1:
                 merged = _Block(np.union1d(blocks[-2].visible, piece.visible), [*blocks[-2].pieces, piece])
@@ -128,11 +169,23 @@ class _Blocked:
         self.masks = []  # each covers a block's last keys, from the first that some query may not see
         for block, visible in zip(blocks, padded, strict=True):
             allowed = block.allowed(visible)
+            if window:
+                allowed &= (
+                    tree.positions[block.pieces[0].start : block.pieces[-1].stop, None] - tree.positions[visible]
+                    < window
+                )
             first = allowed.all(0).argmin() // 32 * 32
             self.masks.append(additive_mask(torch.from_numpy(allowed[:, None, first:]).to(device), dtype))
 
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        return _BlockAttention.apply(query, key, value, self, scale)
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+        if scoring.ordinary:
+            return _BlockAttention.apply(query, key, value, self, scoring.scale)
+        key, value, outputs = key.transpose(0, 1), value.transpose(0, 1), []
+        for q, visible, mask in zip(self.grouped(query, len(key)), self.visible, self.masks, strict=True):
+            scores = scoring.capped(q.float() * scoring.scale @ key.index_select(1, visible).float().mT)
+            scores = scores.unflatten(1, (len(mask), -1)) + pad(mask, (len(visible) - mask.shape[-1], 0))
+            outputs.append(scoring.weights(scores).flatten(1, 2).to(q.dtype) @ value.index_select(1, visible))
+        return self.ungrouped(outputs)
 
     def grouped(self, states: Tensor, key_heads: int) -> list[Tensor]:
         """[tokens, heads, size] as each block's [key heads, tokens x the heads that share one, size]."""

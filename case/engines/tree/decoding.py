@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from case.engines.contract import additive_mask
-from case.engines.tree.attention import Cached, KeysValues, attention_weights, flash, has_flash
+from case.engines.tree.attention import Cached, KeysValues, Scoring, attention_weights, flash, has_flash
 from case.records import Branch, Tokens
 lazy from case.engines.tree.engine import TreeEngine
 
@@ -19,13 +19,11 @@ def _blocks(tokens: int) -> int:
     return -(-tokens // _BLOCK)
 
 
-def _cache(engine: TreeEngine, rows: int, span: int, device: torch.device | str) -> tuple[Tensor, Tensor]:
+def _cache(engine: TreeEngine, rows: int, span: int, device: torch.device | str, fused: bool) -> tuple[Tensor, Tensor]:
     """Keys and values, each [layers, rows, blocks, tokens of a block, key heads, head size]."""
-    config = engine.config
-    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    layers, blocks, heads = config.num_hidden_layers, _blocks(span), config.num_key_value_heads
-    zeros = partial(torch.zeros, layers, rows, device=device, dtype=engine.dtype)
-    if has_flash(engine.device, engine.dtype):
+    blocks, (heads, size) = _blocks(span), engine.key_shape
+    zeros = partial(torch.zeros, len(engine.scorings), rows, device=device, dtype=engine.dtype)
+    if fused:
         return zeros(blocks, _BLOCK, heads, size), zeros(blocks, _BLOCK, heads, size)
     # In memory they lie in the order that _RaggedStep reads them.
     keys, values = zeros(heads, blocks, size, _BLOCK), zeros(heads, blocks, _BLOCK, size)
@@ -33,19 +31,21 @@ def _cache(engine: TreeEngine, rows: int, span: int, device: torch.device | str)
 
 
 def row_bytes(engine: TreeEngine, span: int) -> int:
-    return sum(part.nbytes for part in _cache(engine, 1, span, "meta"))
+    return sum(part.nbytes for part in _cache(engine, 1, span, "meta", True))
 
 
 class Rows:
     """`capacity` rows of up to `span` tokens after the head. Rows in use stand first, and only they cost time."""
 
     def __init__(self, engine: TreeEngine, head: Cached, capacity: int, span: int) -> None:
-        self.keys, self.values = _cache(engine, capacity, span, engine.device)
+        longest = len(head.tokens) + span
+        plain = all(one.ordinary and (one.window or longest) >= longest for one in engine.scorings.values())
+        self.fused = plain and has_flash(engine.device, engine.dtype)
+        self.keys, self.values = _cache(engine, capacity, span, engine.device, self.fused)
         self.engine, self.head, self.capacity, self.span = engine, head, capacity, _blocks(span) * _BLOCK
         self.index = torch.arange(capacity, device=engine.device)
         self.token = torch.zeros_like(self.index)  # each row's newest token, which is not yet in the cache
         self.length = torch.zeros_like(self.index)  # each row's tokens in the cache
-        self.fused = has_flash(engine.device, engine.dtype)
         self.kind = _FusedStep if self.fused else _RaggedStep
         self.graphs: dict[int, torch.cuda.CUDAGraph] = {}
         self.pool = torch.cuda.graph_pool_handle() if self.fused else None
@@ -108,9 +108,9 @@ class Rows:
         where = (self.index[:rows], length // _BLOCK, length % _BLOCK)
         attention = self.kind(self, length + 1, longest)
 
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
             self._store(where, layer, key, value)
-            return attention(layer, query.unflatten(1, (key.shape[1], -1)), scale).flatten(1, 2)
+            return attention(layer, query.unflatten(1, (key.shape[1], -1)), scoring).flatten(1, 2)
 
         states = self.engine.forward(token, length + len(self.head.tokens), attend)
         token.copy_(self.engine.logits(states).max(-1).indices)
@@ -132,7 +132,7 @@ class _RaggedStep:
         self.keys = table.keys[:, : len(used)].movedim(-2, 2).mT.flatten(1, -3)
         self.values = table.values[:, : len(used)].movedim(-2, 2).flatten(1, -2)
         first, width = _blocks(self.shared) * _BLOCK, _blocks(longest) * _BLOCK  # of the own keys' scores
-        shape = (heads, len(used), table.engine.config.num_attention_heads // heads, first + width)
+        shape = (heads, len(used), table.engine.group, first + width)
         self.buffer = cache(partial(torch.full, shape, -torch.inf, device=used.device))
         count = partial(torch.arange, device=used.device)
         live = count(0, width, _BLOCK) < used[:, None, None].expand(*shape[:-1], 1)
@@ -142,26 +142,37 @@ class _RaggedStep:
         self.queries, self.starts = live.flatten(0, 2).nonzero()[:, 0], (block == 0).nonzero()[:, 0] * _BLOCK
         self.places = (self.queries * shape[-1] + first) // _BLOCK + block[:, 0]
         self.mask = additive_mask(block * _BLOCK + count(_BLOCK) < used[row], table.engine.dtype)
-        self.stored = stored[:, 0]
+        self.stored, self.longest = stored[:, 0], self.shared + longest
+        self._newest, self._columns = used + self.shared - 1, (first, width)
 
-    def __call__(self, layer: int, query: Tensor, scale: float) -> Tensor:
+    @cached_property
+    def distance(self) -> Tensor:
+        """From each row's newest position to that of each of its scores."""
+        head, own = (torch.arange(count, device=self._newest.device) for count in self._columns)
+        return (self._newest[:, None] - torch.cat([head, own + self.shared]))[:, None]
+
+    def __call__(self, layer: int, query: Tensor, scoring: Scoring) -> Tensor:
         query = query.transpose(0, 1).contiguous()
 
         def scores(dtype: torch.dtype) -> Tensor:
-            found, scaled = self.buffer(dtype=dtype), query.to(dtype) * scale
+            found, scaled = self.buffer(dtype=dtype), query.to(dtype) * scoring.scale
             keys, lines = self.keys[layer], self.key_lines
             if keys.dtype != dtype:  # only the blocks in use are converted
                 stored, which = self.stored.unique(return_inverse=True)
                 keys, lines = keys[stored].to(dtype), lines + ((which - self.stored) * keys.shape[1])[:, None]
             queries = scaled.flatten(0, 2).index_select(0, self.queries)
             own = embedding_bag(lines, keys.flatten(0, 1), mode="sum", per_sample_weights=queries)
-            found.view(-1, _BLOCK).index_copy_(0, self.places, own.add_(self.mask))
+            found.view(-1, _BLOCK).index_copy_(0, self.places, scoring.capped(own).add_(self.mask))
             if self.shared:
                 shared = self.head_cache[layer][0].to(dtype)
-                found.flatten(1, 2)[..., : self.shared] = torch.bmm(scaled.flatten(1, 2), shared.mT)
-            return found
+                found.flatten(1, 2)[..., : self.shared] = scoring.capped(torch.bmm(scaled.flatten(1, 2), shared.mT))
+            window = scoring.window or self.longest
+            return found.masked_fill(self.distance >= window, -torch.inf) if window < self.longest else found
 
-        weights = attention_weights(scores, query)
+        if scoring.ordinary:
+            weights = attention_weights(scores, query)
+        else:
+            weights = scoring.weights(scores(torch.float32)).to(query.dtype)
         shares = weights.view(-1, _BLOCK).index_select(0, self.places).flatten()
         output = embedding_bag(self.value_lines, self.values[layer], self.starts, mode="sum", per_sample_weights=shares)
         output = output.view(*weights.shape[:-1], -1)
@@ -174,15 +185,14 @@ class _FusedStep:
     """The same with flash attention. It reads each row's length on the device, so one graph serves every step."""
 
     def __init__(self, table: Rows, used: Tensor, longest: int) -> None:
-        config = table.engine.config
-        group, prefix = config.num_attention_heads // config.num_key_value_heads, len(table.head.tokens)
+        group, prefix = table.engine.group, len(table.head.tokens)
         counter = torch.arange(len(used) + 1, dtype=torch.int32, device=used.device)
         self.table, self.used = table, used.int()
         self.own = (counter * group, counter * table.span, group, longest)
         self.shared = (counter[:2] * (len(used) * group), counter[:2] * prefix, len(used) * group, prefix)
 
-    def __call__(self, layer: int, query: Tensor, scale: float) -> Tensor:
-        table, rows = self.table, len(query)
+    def __call__(self, layer: int, query: Tensor, scoring: Scoring) -> Tensor:
+        table, rows, scale = self.table, len(query), scoring.scale
         queries = query.transpose(1, 2).contiguous().flatten(0, 1)
         keys, values = (part[layer, :rows].flatten(0, 2) for part in (table.keys, table.values))
         output, own = flash(queries, keys, values, self.own, False, scale=scale, seqused_k=self.used)

@@ -12,12 +12,14 @@ from torch import Tensor
 
 from case.engines.contract import Engine, Finished
 from case.engines.flat import FlatEngine
-from case.engines.tree.attention import HOOK, Attend, Cached, KeysValues, TreeAttention
+from case.engines.reach import FULL, SLIDING, layer_kinds, rope_follows_length
+from case.engines.tree.attention import HOOK, Attend, Cached, KeysValues, Scoring, TreeAttention
 from case.engines.tree.generation import generate
-from case.engines.tree.layers import quick_forwards
+from case.engines.tree.layers import quick_forwards, thread_safe
 from case.engines.tree.layout import Tree, grow
+from case.engines.tree.logits import logits_of
 from case.model.device import free_memory
-from case.records import Branch, Prompt, Tokens
+from case.records import Branch, CaseError, Prompt, Tokens
 
 _RECENT_TOKENS = 8192  # of the newest chains and their questions, whose keys and values are kept for reading
 
@@ -29,19 +31,34 @@ class TreeEngine(Engine):
 
     def __init__(self, net: Any) -> None:
         super().__init__(net)
-        self.decoder, self._attention = net.get_decoder(), self.config._attn_implementation
+        if others := set(kinds := layer_kinds(self.config)) - {FULL, SLIDING}:
+            raise CaseError(f"it has {min(others)} layers.")
+        if rope_follows_length(self.config):
+            raise CaseError("its RoPE changes with the length of the input.")
+        self._windows = [self.config.sliding_window if kind == SLIDING else None for kind in kinds]
+        self.scorings: dict[int, Scoring] = {}  # these three are seen in the first pass
+        self.key_shape, self.group = (0, 0), 1
+        self.decoder, self._attention, self._logits = (
+            net.get_decoder(),
+            self.config._attn_implementation,
+            logits_of(net),
+        )
+        self.side_by_side = thread_safe(net)
         self._heads: dict[Tokens, Cached] = {}
         self._recent: deque[Cached] = deque()  # each with the keys and values of what follows its head
         self._forwards = quick_forwards(net)
         width = self.config.hidden_size
-        layer = 12 * width + 4 * getattr(self.config, "intermediate_size", 4 * width)
-        kept = net.training * self.config.num_hidden_layers * (width if net.is_activation_checkpointing else layer)
+        inner = getattr(self.config, "moe_intermediate_size", None) or getattr(
+            self.config, "intermediate_size", 4 * width
+        )
+        layer = 12 * width + 4 * int(np.max(inner)) * (getattr(self.config, "num_experts_per_tok", None) or 1)
+        kept = self.learns * len(kinds) * (width if net.is_activation_checkpointing else layer)
         self.most_tokens = free_memory(self.device) // 2 // ((2 * layer + kept) * self.dtype.itemsize)
         self.budget = min(self.most_tokens, 8192 if self.device.type == "cuda" else 1024)  # fills the matrix units
         self.hook(True)
 
     def hook(self, on: bool) -> None:
-        self.net.set_attn_implementation(HOOK if on else self._attention)
+        self.decoder.set_attn_implementation(HOOK if on else self._attention)
         for layer, forward in self._forwards.items():
             if on:
                 layer.forward = forward
@@ -59,20 +76,34 @@ class TreeEngine(Engine):
 
     def forward(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """The last hidden states, [tokens, width]."""
-        output = self.decoder(input_ids=tokens[None], position_ids=positions[None], use_cache=False, attend=attend)
+        attended = []
+
+        def layer_by_layer(layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
+            if scoring.window not in (None, self._windows[layer]):
+                raise CaseError("a layer has a window that its config does not show.")
+            self.scorings[layer] = scoring._replace(window=self._windows[layer])
+            self.key_shape, self.group = (key.shape[1], key.shape[2]), query.shape[1] // key.shape[1]
+            attended.append(layer)
+            return attend(layer, query, key, value, self.scorings[layer])
+
+        output = self.decoder(
+            input_ids=tokens[None], position_ids=positions[None], use_cache=False, attend=layer_by_layer
+        )
+        if attended != list(range(len(self._windows))):
+            raise CaseError("not every layer attends once through transformers' attention interface.")
         return output.last_hidden_state[0]
 
     def logits(self, states: Tensor) -> Tensor:
-        return self.net.get_output_embeddings()(states)
+        return self._logits(states)
 
     def _read(self, tree: Tree, caches: Sequence[KeysValues], keep: Keep = lambda *_: None) -> Tensor:
         attention = TreeAttention(tree, caches, self.device, self.dtype)
 
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
             keep(layer, key, value)
-            return attention(layer, query, key, value, scale)
+            return attention(layer, query, key, value, scoring)
 
-        return self.forward(self.tensor(tree.tokens), self.tensor(tree.positions), attend)
+        return self.forward(self.tensor(tree.tokens), self.tensor(tree.positions[tree.cached :]), attend)
 
     @torch.no_grad()
     def head(self, sequence: Prompt | Branch) -> Cached:
@@ -110,6 +141,8 @@ class TreeEngine(Engine):
         def head(index: int) -> Tokens:
             return self.head(prompts[index]).tokens
 
+        if not self.scorings:
+            self.head(Prompt((0,), range(1, 1)))
         self._recent.clear()  # so that no rounding depends on an earlier call
         for start, indices in groupby(sorted(range(len(prompts)), key=head), head):
             waiting = {index: prompts[index].tokens for index in indices}

@@ -57,7 +57,7 @@ def _decode(table: Rows, prompts: dict[int, Tokens], max_new_tokens: int, finish
                 table.load(len(active), [prompts[index] for index in entering])
                 active += [(index, []) for index in entering]
         needed = max_new_tokens - min(len(tokens) for _, tokens in active)
-        steps = min(ROUND if engine.device.type == "cuda" else 2, needed)  # a CPU has no wait to save
+        steps = min(ROUND if engine.device.type != "cpu" else 2, needed)  # a CPU has no wait to save
         written = table.advance(len(active), steps, max(map(cached, range(len(active)))))
         for row in reversed(range(len(active))):
             index, tokens = active[row]

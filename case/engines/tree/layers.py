@@ -1,11 +1,12 @@
 """Quicker forward methods for a model's linear, LoRA and norm layers. Each computes what the layer's own does."""
 
+import inspect
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
 import torch
-from peft.tuners.lora import LoraLayer
+from peft.tuners.lora import LoraLayer, ParamWrapper
 from torch import Tensor, nn
 
 from case.model.device import free_memory, native_bfloat16
@@ -24,16 +25,48 @@ def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
         if (parts := _lora_parts(layer)) and layer is not net.get_output_embeddings():  # whose dtype may change
             forwards[layer] = partial(_lora, layer.base_layer, parts[0], parts[1], layer.scaling["default"])
         elif pack and type(layer) is nn.Linear and layer not in adapters and layer.weight.dtype == torch.bfloat16:
-            forwards[layer] = _PackedLinear(layer)
+            if not layer.weight.requires_grad:
+                forwards[layer] = _PackedLinear(layer)
         elif type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon"):
             norm = _cpu_norm if on_cpu else _fused_norm
-            forwards[layer] = partial(norm, layer.weight, layer.variance_epsilon)
+            if _is_plain_norm(layer):
+                forwards[layer] = partial(norm, layer.weight, layer.variance_epsilon)
     return forwards
+
+
+def _is_plain_norm(layer: Any) -> bool:
+    """Some of that name add 1 to their weight, or take a gate."""
+    weight = getattr(layer, "weight", None)
+    if (
+        weight is None
+        or weight.ndim != 1
+        or weight.requires_grad
+        or len(inspect.signature(layer.forward).parameters) > 1
+    ):
+        return False
+    x = torch.arange(len(weight), device=weight.device).sin()[None].to(weight.dtype) + 0.5
+    return torch.allclose(layer(x), _fused_norm(weight, layer.variance_epsilon, x), rtol=0.03)
+
+
+def thread_safe(net: Any) -> bool:
+    """LoRA on experts changes their weights during a pass, and dropout draws from one generator."""
+    layers = [layer for layer in net.modules() if isinstance(layer, LoraLayer)]
+    return not any(isinstance(layer, ParamWrapper) or _drops(layer) for layer in layers)
+
+
+def _drops(layer: Any) -> bool:
+    return any(isinstance(one, nn.Dropout) for one in layer.lora_dropout.values())
 
 
 def _lora_parts(layer: Any) -> tuple[Any, ...]:
     """(A, B) of a plain LoRA layer. Variants such as DoRA keep their own forward method."""
-    if not isinstance(layer, LoraLayer) or not layer.lora_A or layer.lora_variant or layer.lora_bias["default"]:
+    if not isinstance(layer, LoraLayer) or isinstance(layer, ParamWrapper) or not layer.lora_A or layer.lora_variant:
+        return ()
+    if (
+        layer.lora_bias["default"]
+        or not isinstance(layer.lora_A["default"], nn.Linear)
+        or (_drops(layer) and layer.lora_A["default"].weight.requires_grad)
+    ):
         return ()
     return layer.lora_A["default"], layer.lora_B["default"]
 

@@ -23,7 +23,7 @@ class Tree:
 
     cached: int
     tokens: list[int]
-    positions: list[int]
+    positions: np.ndarray  # of every slot
     segments: list[Segment]
     slots: list[np.ndarray]  # for each branch, the slot of each of its tokens
 
@@ -47,7 +47,7 @@ def grow(branches: Sequence[Branch], cached: Tokens = (), known: Sequence[Tokens
         paths.append(np.r_[: len(cached), old : old + len(sequence) - len(cached)])
         old += len(sequence) - len(cached)
     tokens: list[int] = []
-    positions: list[int] = []
+    positions = [*range(len(cached)), *(at for sequence in known for at in range(len(cached), len(sequence)))]
     segments: list[Segment] = []
     slots: dict[int, np.ndarray] = {}
 
@@ -84,4 +84,4 @@ def grow(branches: Sequence[Branch], cached: Tokens = (), known: Sequence[Tokens
                 shared, path = length, its_path
         previous, path = branch.unmasked, extend(path[:shared], branch.unmasked[shared:], path[:shared])
         slots[index] = extend(path, branch.tokens[len(previous) :], seen_by_cue(branch, path))
-    return Tree(old, tokens, positions, segments, [slots[index] for index in range(len(branches))])
+    return Tree(old, tokens, np.array(positions), segments, [slots[index] for index in range(len(branches))])
