@@ -20,6 +20,8 @@ from case.results.terminal import cell
 TRAIN, TEST = 240, 100
 EVENTS = ("trip", "exam", "party", "concert", "wedding", "match", "sale", "visit", "harvest", "meeting")
 THINGS = ("pens", "cups", "books", "keys", "hats", "coins")
+HOLDERS = ("box", "bag", "basket", "bucket", "chest", "jar")
+ROOMS = ("attic", "garage", "kitchen", "living room", "hall", "cellar", "back yard", "office", "garden shed")
 
 # A question with {} for the letter, its answer, wrong answers, and the chain that ends on a given answer
 type Item = tuple[str, str, list[str], Callable[[str], str]]
@@ -43,14 +45,33 @@ def sums() -> Iterator[Item]:
             f"{first} + {second} = {first + second}. {first + second} + {third} = {end}. So there are {end} {things}."
         )
 
-    for *counts, things in product(range(1, 6), range(1, 6), range(1, 6), THINGS):
-        if (total := sum(counts)) < 10:  # type: ignore[arg-type]
+    for first, second, third, things in product(range(1, 6), range(1, 6), range(1, 6), THINGS):
+        if (total := first + second + third) < 10:
             question = "A box on shelf {{}} holds {} {things}. We add {}, then {} more. How many are there?"
             wrong = [str(n) for n in range(2, 10) if n != total]
-            yield question.format(*counts, things=things), str(total), wrong, partial(chain, *counts, things)  # type: ignore[arg-type]
+            asked = question.format(first, second, third, things=things)
+            yield asked, str(total), wrong, partial(chain, first, second, third, things)
 
 
-TASKS = {"dates": dates, "sums": sums}
+def moves() -> Iterator[Item]:
+    def chain(things: str, holder: str, end: str) -> str:
+        return f"The {things} are in the {holder}. The {holder} went to the {end}. So they are in the {end}."
+
+    rng = random.Random(1)
+    for _ in range(2 * (TRAIN + TEST)):
+        things, holders, (room, other, *rest) = rng.sample(THINGS, 2), rng.sample(HOLDERS, 2), rng.sample(ROOMS, 4)
+        puts = [f"We put the {one} in the {holder}." for one, holder in zip(things, holders, strict=True)]
+        takes = [f"We take the {holder} to the {to}." for holder, to in zip(holders, (room, other), strict=True)]
+        story = " ".join(rng.sample(puts, 2) + rng.sample(takes, 2))
+        yield (
+            f"Form {{}}. {story} Where are the {things[0]}?",
+            room,
+            [other, *rest],
+            partial(chain, things[0], holders[0]),
+        )
+
+
+TASKS = {"dates": dates, "sums": sums, "moves": moves}
 
 
 def write_table(path: Path, items: list[Item]) -> None:
