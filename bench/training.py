@@ -15,6 +15,7 @@ from case.engines.tree.engine import TreeEngine
 from case.loss import selective_loss
 from case.mixture import Material, mixture
 from case.model.adapter import add_lora
+from case.model.device import keep_freed_memory
 from case.model.loading import Checkpoint, recompute_activations
 from case.model.processes import World
 from case.prompts import authority_hint
@@ -34,6 +35,7 @@ def examples(load: Workload, rows: list[Row]) -> list[list[Example]]:
 
 
 def case(load: Workload, checkpointing: bool) -> Timing:
+    keep_freed_memory()
     net = Checkpoint(load.model).load(load.dtype, load.four_bit)
     add_lora(net, LoraConfig(), 0)
     if checkpointing:

@@ -69,8 +69,9 @@ def free_memory(device: torch.device) -> int:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each pass's activations back to the system, and the next pass pays for every page again."""
-    if platform.libc_ver()[0] == "glibc":
+    """glibc hands each pass's activations back to the system, and the next pass pays for every page again.
+    Call this before a model loads: a thread that has run by then keeps an arena of its own."""
+    if pick_device().type == "cpu" and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, most_arenas = -1, -3, -8  # from malloc.h
         for option, value in ((trim_threshold, -1), (mmap_threshold, 2**25), (most_arenas, 1)):
             ctypes.CDLL(None).mallopt(option, value)

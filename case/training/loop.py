@@ -16,7 +16,6 @@ import torch
 
 from case import store
 from case.config import OptimiserConfig
-from case.model.device import keep_freed_memory
 from case.progress import Progress
 from case.records import CaseError
 from case.training.likelihood import Batch
@@ -76,8 +75,6 @@ def train(
 ) -> int:
     """Train the engine's LoRA weights in place, until a round ends with `learned`. Returns the number of steps."""
     engine, world = backpropagate.engine, backpropagate.world
-    if engine.device.type == "cpu":
-        keep_freed_memory()
     trained = [weight for weight in engine.net.parameters() if weight.requires_grad]
     dropout = torch.nn.ModuleList(layer for name, layer in engine.net.named_modules() if name.endswith("lora_dropout"))
     optimizer = torch.optim.AdamW(trained, **OPTIMISER["adamw"], fused=True)

@@ -15,6 +15,7 @@ from case.records import CaseError, digest
 from case.training.examples import Sources
 lazy from case.engines.selfcheck import choose_engine
 lazy from case.model import adapter
+lazy from case.model.device import keep_freed_memory
 lazy from case.model.loading import Checkpoint, recompute_activations
 lazy from case.model.processes import World, joined
 lazy from case.training import held_out, loop, trackers
@@ -70,6 +71,7 @@ def _train(config: TrainConfig, sources: Sources, world: World) -> None:
     schedule = loop.Schedule.of(optimiser, len(groups), checkpoint.width, config.seed, tested)
     loss = getattr(recipe, "loss", partial(selective_loss, reduction=optimiser.loss_reduction))
 
+    keep_freed_memory()
     net = checkpoint.load(config.model.dtype, config.model.use_4bit)
     wrapper = adapter.add_lora(net, config.lora, config.seed)
     if start:
