@@ -20,7 +20,8 @@ def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
     weights, dtype = list(net.parameters()), net.get_input_embeddings().weight.dtype
     on_cpu = weights[0].device.type == "cpu"
     # Packing keeps up to two more copies of the weights, so it is for models that leave room.
-    quicker = native_bfloat16() if dtype == torch.bfloat16 else dtype == torch.float32 and mkldnn.is_available()
+    decodes = dtype == torch.float32 and mkldnn.is_available() and not any(w.requires_grad for w in weights)
+    quicker = native_bfloat16() if dtype == torch.bfloat16 else decodes
     pack = on_cpu and quicker and 4 * sum(w.nbytes for w in weights) < free_memory(weights[0].device)
     # NF4 weights are unpacked at every product, unless there is room to do that once.
     quantised = [layer for layer in net.modules() if getattr(getattr(layer, "weight", None), "quant_state", None)]
@@ -93,7 +94,7 @@ def _lora_parts(layer: Any) -> tuple[Any, ...]:
 def _lora(base: nn.Module, down: nn.Linear, up: nn.Linear, scale: float, x: Tensor) -> Tensor:
     """W x + scale B A x in the model's dtype. B A is never merged into W, whose rounding would swallow much of it."""
     rows = x.reshape(-1, x.shape[-1])
-    if down.weight.requires_grad and isinstance(base.forward, _PackedLinear) and x.dtype == torch.bfloat16:
+    if down.weight.requires_grad and isinstance(base.forward, _PackedLinear):
         y = _PackedLora.apply(rows, down.weight, up.weight, base.forward, scale)
     else:
         y, _ = _add_low_rank(base(rows), rows, down.weight.to(x.dtype), up.weight.to(x.dtype), scale)
@@ -121,7 +122,7 @@ class _PackedLinear:
         return torch.ops.mkldnn._reorder_linear_weight(self.layer.weight.T.contiguous(), 128)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.dtype == torch.float32 and (torch.is_grad_enabled() or x.shape[:-1].numel() > 128):
+        if x.dtype == torch.float32 and x.shape[:-1].numel() > 128:
             return nn.Linear.forward(self.layer, x)  # in float32 only a few rows gain, as in decoding
         return _PackedProduct.apply(x, self) if x.requires_grad else _product(x, self.weight, self.layer.bias)
 
