@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import pytest
-from test_equality import MASKED, backpropagate, gradients, probe_groups, training_groups
-from tiny import load
+import torch
+from test_equality import MASKED, backpropagate, flat_greedy, generate, gradients, probe_groups, training_groups
+from tiny import QUESTIONS, load
 
 from case.engines.tree import layers
 from case.engines.tree.layout import grow
@@ -59,6 +60,15 @@ def test_nf4_weights_are_unpacked_only_where_there_is_room(model, monkeypatch):
     groups = probe_groups(encoder, MASKED)[:2]
     for ours, theirs in zip(roomy.read(groups), cramped.read(groups), strict=True):
         assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-4)
+
+
+def test_with_no_room_decoding_copies_no_weights(model, monkeypatch):
+    monkeypatch.setattr(layers, "free_memory", lambda _: 0)
+    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", lambda *_: pytest.fail("a weight was packed"))
+    engine, encoder = load(model("r1"))
+    prompts = [encoder.prompt(question).tokens for question in QUESTIONS]
+    written = dict(generate(engine, prompts, 9, lambda *_: False))
+    assert written == {index: flat_greedy(engine, prompt, 9) for index, prompt in enumerate(prompts)}
 
 
 def test_max_memory_caps_what_counts_as_free():

@@ -21,8 +21,8 @@ def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
     on_cpu = weights[0].device.type == "cpu"
     # Packing keeps up to two more copies of the weights, so it is for models that leave room.
     decodes = dtype == torch.float32 and mkldnn.is_available() and not any(w.requires_grad for w in weights)
-    quicker = native_bfloat16() if dtype == torch.bfloat16 else decodes
-    pack = on_cpu and quicker and 4 * sum(w.nbytes for w in weights) < free_memory(weights[0].device)
+    quicker = on_cpu and (native_bfloat16() if dtype == torch.bfloat16 else decodes)
+    pack = quicker and 4 * sum(w.nbytes for w in weights) < free_memory(weights[0].device)
     # NF4 weights are unpacked at every product, unless there is room to do that once.
     quantised = [layer for layer in net.modules() if getattr(getattr(layer, "weight", None), "quant_state", None)]
     unpacked = sum(layer.weight.quant_state.shape.numel() for layer in quantised) * dtype.itemsize
@@ -36,9 +36,9 @@ def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
     for layer in net.modules():
         if (parts := _lora_parts(layer)) and layer is not net.get_output_embeddings():  # whose dtype may change
             forwards[layer] = partial(_lora, layer.base_layer, parts[0], parts[1], layer.scaling["default"])
-        elif pack and type(layer) is nn.Linear and layer not in adapters and layer.weight.dtype == dtype:
-            if not layer.weight.requires_grad:
-                forwards[layer] = _PackedLinear(layer)
+        elif quicker and type(layer) is nn.Linear and layer not in adapters and layer.weight.dtype == dtype:
+            if (pack or decodes) and not layer.weight.requires_grad:
+                forwards[layer] = _PackedLinear(layer, pack)
         elif type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon"):
             norm = _cpu_norm if on_cpu else _fused_norm
             if _is_plain_norm(layer):
@@ -110,8 +110,10 @@ def _add_low_rank(y: Tensor, x: Tensor, first: Tensor, second: Tensor, scale: fl
 class _PackedLinear:
     """A frozen linear layer, laid out once for the CPU's matrix unit instead of at every call."""
 
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, layer: nn.Linear, room: bool = True) -> None:
         self.layer = layer
+        if not room:  # on a few rows in float32, oneDNN is still up to twice as fast as torch's own choice
+            self.weight = layer.weight
 
     @cached_property
     def weight(self) -> Tensor:
