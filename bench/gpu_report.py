@@ -15,21 +15,25 @@ from typing import Any
 import torch
 
 from bench import evaluation, memory, peers, training
-from bench.measure import Timing, isolated, machine
+from bench.measure import Timing, apart, isolated, machine
 from bench.random_model import save_random
 from bench.workload import Workload, workload
 from case.config import ScoringConfig
 from case.model.loading import Checkpoint
 from case.provenance import provenance
 
-CHAINS = {"short": (6, 32, 16), "long": (36, 8, 2)}  # starter chains joined into one; questions scored; and trained on
+CHAINS = {"short": (6, 64, 32), "long": (36, 16, 8)}  # starter chains joined into one; questions scored; and trained on
 TESTS = (
     "tests/test_equality.py",
     "tests/test_gpu.py",
     "tests/test_free_form.py",
     "-k",
     "not five_stages and not teacher",
+    "--numprocesses=auto",
+    "--maxprocesses=6",
 )
+
+type Line = tuple[str, str, Timing, Timing | None]  # the work, the contender, its timing, and CASE's
 
 
 class Report:
@@ -47,7 +51,8 @@ class Report:
     def run(self, work: str, name: str, contender: Callable[..., Any], *arguments: Any) -> Any:
         try:
             if time.monotonic() < self.deadline - 60:
-                return isolated(_quietly, contender, *arguments)
+                with redirect_stdout(None):
+                    return apart(contender, *arguments)
             cause = "not run, for lack of time"
         except Exception as error:  # one contender's fault must not cost the others' rows
             cause = " ".join(f"{type(error).__name__}: {error}".replace("|", " ").split())[:120]
@@ -56,47 +61,43 @@ class Report:
         return None
 
 
-def _quietly(contender: Callable[..., Any], *arguments: Any) -> Any:
-    with redirect_stdout(None):
-        return contender(*arguments)
-
-
-def races(report: Report, model: str, small: bool, four_bit: bool) -> Iterator[tuple[str, str, Timing, Timing | None]]:
-    """Each contender's timing, with CASE's for the same work."""
-
+def races(report: Report, model: str, small: bool, four_bit: bool) -> Iterator[Line]:
     def loaded(split: str, questions: int, join: int) -> Workload:
         sizes = {"questions": 2, "join": 1 + join // 16} if small else {"questions": questions, "join": join}
         flags = Namespace(model=model, data="starter", dtype="auto", use_4bit=four_bit, **sizes)
         with redirect_stdout(None), workload(flags, split) as load:
             return load
 
+    def against(work: str, ours: Timing | None, name: str, *contender: Any) -> Iterator[Line]:
+        if find_spec(name.split(",")[0].lower()) and (theirs := report.run(work, name, *contender)):
+            yield work, name, theirs, ours
+
+    scoring, later = ScoringConfig(mask_question_on_answer=True), list[tuple[Any, ...]]()
+    for length, (join, scored, trained) in CHAINS.items():
+        load, lessons = loaded("test", scored, join), loaded("train", trained, join)
+        job = evaluation.job(Checkpoint(model).encoder(), load.rows, True, scoring)
+        chains = f"{length} chains ({sum(job.lengths) // len(job.lengths)} tokens)"
+        both = report.run(f"evaluation, {chains}", "CASE", evaluation.case, load, True, scoring)
+        learning = report.run(f"training, {chains}", "CASE", training.case, lessons, four_bit)
+        batch = 8 if length == "short" else 2
+        stages: list[tuple[Any, ...]] = [
+            ("generation", both and both.generation, "transformers", peers.generate, load, job, scored),
+            ("probes", both and both.probes, "transformers", peers.probe, load, job, 8192),
+            ("training", learning, "TRL", training.trl, lessons, four_bit, f"grouped:{batch}"),
+        ]
+        for stage, ours, *peer in stages:
+            if ours:
+                yield f"{stage}, {chains}", "CASE", ours, None
+            yield from against(f"{stage}, {chains}", ours, *peer)
+        writing = (f"generation, {chains}", both and both.generation)
+        later += [(*writing, "vLLM", isolated, peers.vllm, load, job)] * (not four_bit)
+        later += [(*writing, "transformers, compiled", peers.compiled, load, job)] * (not four_bit)
     if find_spec("bitsandbytes"):
         work, load = "with --use_4bit, held to 24 GB", loaded("train", 8, CHAINS["short"][0])
         for name, timing in (report.run(work, "CASE", memory.peaks, load, 8 if small else 256) or {}).items():
             yield f"{name}.py {work}", "CASE", timing, None
-    scoring = ScoringConfig(mask_question_on_answer=True)
-    for length, (join, scored, trained) in CHAINS.items():
-        load = loaded("test", scored, join)
-        job = evaluation.job(Checkpoint(model).encoder(), load.rows, True, scoring)
-        chains = f"{length} chains ({sum(job.lengths) // len(job.lengths)} tokens)"
-        both = report.run(f"evaluation, {chains}", "CASE", evaluation.case, load, True, scoring)
-        lessons, setting = loaded("train", trained, join), f"grouped:{trained // 2}"
-        rivals: dict[str, list[tuple[Any, ...]]] = {
-            "generation": [("transformers", peers.generate, load, job, 32), ("vLLM", peers.vllm, load, job)],
-            "probes": [("transformers", peers.probe, load, job, 8192)],
-            "training": [("TRL", training.trl, lessons, four_bit, setting)],
-        }
-        for stage, others in rivals.items():
-            work = f"{stage}, {chains}"
-            if stage == "training":
-                ours = report.run(work, "CASE", training.case, lessons, four_bit)
-            else:
-                ours = both and getattr(both, stage)
-            if ours:
-                yield work, "CASE", ours, None
-            for name, *contender in others:
-                if find_spec(name.lower()) and (theirs := report.run(work, name, *contender)):
-                    yield work, name, theirs, ours
+    for row in later:  # these are slow to start
+        yield from against(*row)
 
 
 def main() -> None:
@@ -106,7 +107,7 @@ def main() -> None:
     args = flags.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"
     report, small = Report(args.output, args.minutes), not torch.cuda.is_available()
-    (device, rate), card = isolated(machine, "auto"), 0 if small else torch.cuda.get_device_properties(0).total_memory
+    (device, rate), card = machine("auto"), 0 if small else torch.cuda.get_device_properties(0).total_memory
     four_bit, about = not small and card < 40e9, provenance()
     versions = ", ".join(f"{name} {version}" for name, version in about["versions"].items())
     shape = "There is no GPU, so these times mean nothing: a tiny model" if small else "Llama-3.1-8B's shape"

@@ -1,5 +1,6 @@
 """Timing a contender in a process of its own, so that its peak memory is its own."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -27,6 +28,16 @@ class Timing:
 def isolated[T](work: Callable[..., T], *arguments: Any) -> T:
     with ProcessPoolExecutor(1, _processes) as pool:
         return pool.submit(work, *arguments).result()
+
+
+def apart[T](work: Callable[..., T], *arguments: Any) -> T:
+    """In this process, which spares the imports. Only a GPU's peak memory can be reset."""
+    torch.compiler.reset()
+    gc.collect()
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    return work(*arguments)
 
 
 def now() -> float:

@@ -13,7 +13,7 @@ from typing import Any
 import httpx2
 import torch
 from torch import Tensor
-from transformers import GenerationConfig
+from transformers import GenerationConfig, StaticCache
 
 from bench.measure import Timing, timed
 from bench.workload import Workload
@@ -21,6 +21,8 @@ from case.engines.contract import additive_mask
 from case.engines.flat import flat_layout
 from case.model.loading import Checkpoint
 from case.records import Branch, Tokens
+
+GREEDY = {"do_sample": False, "eos_token_id": None, "pad_token_id": 0}
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,24 @@ def generate(load: Workload, job: Job, rows: int) -> Timing:
         for at in range(0, len(ordered), rows):
             prompts, lengths = zip(*ordered[at : at + rows], strict=True)
             ids, real = padded(net, prompts, job.shared)
-            options = {"do_sample": False, "eos_token_id": None, "pad_token_id": 0, "max_new_tokens": max(lengths)}
-            net.generate(ids, attention_mask=real.long(), **options, **cached(len(ids)))
+            net.generate(ids, attention_mask=real.long(), **GREEDY, max_new_tokens=max(lengths), **cached(len(ids)))
+
+    return _after_warm_up(run, job, sum(job.lengths))
+
+
+@torch.no_grad()
+def compiled(load: Workload, job: Job) -> Timing:
+    """One batch over a static cache, with which `generate` compiles its step on a GPU. Compiling is not timed."""
+    net = Checkpoint(load.model).load(load.dtype, load.four_bit)
+    ids, real = padded(net, job.prompts, job.shared)
+    cache = StaticCache(net.config, ids.shape[1] + max(job.lengths))
+    prefix = net(ids[:1, : job.shared], use_cache=True, logits_to_keep=1).cache
+    for at, layer in enumerate(prefix.layers):
+        cache.update(*(part.expand(len(ids), -1, -1, -1) for part in (layer.keys, layer.values)), at)
+
+    def run(job: Job) -> None:
+        cache.crop(job.shared - int(cache.get_seq_length()))
+        net.generate(ids, attention_mask=real.long(), **GREEDY, max_new_tokens=max(job.lengths), cache=cache)
 
     return _after_warm_up(run, job, sum(job.lengths))
 
