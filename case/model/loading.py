@@ -83,6 +83,7 @@ class Checkpoint:
         device = pick_device()
         precision = pick_dtype(dtype, device)
         print(describe_device(device, precision))
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans afresh for each new length, so at every decoding step
         options: dict[str, Any] = (
             {"quantization_config": nf4(precision)}
             if four_bit and not hasattr(self.config, "quantization_config")
