@@ -19,7 +19,7 @@ def test_decoding_replays_a_graph_and_waits_once_a_round(model):
     engine, encoder = load(model(), dtype="bfloat16")
     engine.head(encoder.prompt(QUESTIONS[0]))
     table = Rows(engine, Cached((), []), 4, 400)
-    table.load(0, [encoder.prompt(question).tokens for question in QUESTIONS[:3]])
+    table.load(0, [encoder.prompt(question) for question in QUESTIONS[:3]])
     table.advance(3, 2, 300)
     assert list(table.graphs) == [4]
     torch.cuda.set_sync_debug_mode("warn")
@@ -29,6 +29,17 @@ def test_decoding_replays_a_graph_and_waits_once_a_round(model):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(waits) == 1
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("flat", [False, True])
+def test_gradients_repeat_to_the_bit(model, dtype, flat):
+    engine, encoder = load(model(), dtype=dtype, lora=True, flat=flat)
+    groups = training_groups(encoder) * 2
+    loss, first = backpropagate(engine, groups, "token"), gradients(engine)
+    for _ in range(3):
+        assert backpropagate(engine, groups, "token") == loss
+        assert all(map(torch.equal, gradients(engine), first, strict=True))
 
 
 def test_a_real_shortage_of_memory_halves_the_budget(model):
