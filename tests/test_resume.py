@@ -8,10 +8,12 @@ import signal
 import sys
 
 import pytest
+import torch
 from project import assert_same_adapter, assert_same_results, lines
 
 from case.engines.tree.engine import TreeEngine
 from case.evaluation import run
+from case.model.device import repeatable
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["peft", "transformers.models.qwen3.modeling_qwen3", "case.evaluation.answering"])
@@ -108,3 +110,19 @@ def test_a_bfloat16_evaluation_that_is_killed_gives_the_very_same_readings(proje
     assert 0 < len(lines(tmp_path / "out/readings/0.jsonl")) < 6
     project.test(tmp_path / "out", flags)
     assert lines(tmp_path / "out/answers.jsonl") == lines(tmp_path / "whole/answers.jsonl")
+
+
+def test_a_gpu_s_passes_are_deterministic_where_torch_can_be():
+    modes = []
+
+    def work(operation):
+        modes.append(torch.get_deterministic_debug_mode())
+        return operation(torch.zeros(2), torch.tensor([1]), torch.ones(1)).tolist()
+
+    run_pass = repeatable(work, torch.device("cuda"))
+    assert run_pass(lambda to, at, values: to.index_add(0, at, values)) == [0, 1]
+    with pytest.warns(UserWarning, match="put_"):
+        assert run_pass(torch.Tensor.put_) == [0, 1]
+    with pytest.raises(RuntimeError, match="size"):
+        run_pass(lambda to, *_: to.view(3))
+    assert modes == [2, 2, 1, 2] and torch.get_deterministic_debug_mode() == 0

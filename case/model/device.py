@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Callable
 
 import psutil
 import torch
@@ -78,6 +79,25 @@ def free_memory(device: torch.device) -> int:
     free, total = torch.cuda.mem_get_info(device)
     allowed = int(torch.cuda.get_per_process_memory_fraction(device) * total)
     return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
+
+
+def repeatable[T](work: Callable[..., T], device: torch.device) -> Callable[..., T]:
+    """Unless told not to, a GPU adds up gradients in any order, so that one seed gives many adapters."""
+
+    def run(*arguments: object, mode: str = "error") -> T:
+        before = torch.get_deterministic_debug_mode()
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        torch.set_deterministic_debug_mode(mode)
+        try:
+            return work(*arguments)
+        except RuntimeError as error:
+            if mode == "warn" or "deterministic implementation" not in str(error):
+                raise
+        finally:
+            torch.set_deterministic_debug_mode(before)
+        return run(*arguments, mode="warn")  # torch then names the operation that has no such kernel
+
+    return run if device.type == "cuda" else work
 
 
 def keep_freed_memory() -> None:

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from case.engines.contract import Engine
 from case.engines.passes import in_passes
+from case.model.device import repeatable
 from case.model.processes import World
 from case.records import Branch, Example
 
@@ -48,7 +49,8 @@ def summed_nlls(engine: Engine, questions: Batch, world: World, weights: Sequenc
     sizes = [weight.numel() for weight in trained]
     total = torch.zeros(sum(sizes) + examples, device=engine.device)
     longest_first = sorted(groups, key=lambda items: -sum(len(item.example.tokens) for item in items))
-    for part in in_passes(engine, world.share(longest_first), one_pass):  # in that order, shares come out even
+    share = world.share(longest_first)  # in that order, shares come out even
+    for part in in_passes(engine, share, repeatable(one_pass, engine.device)):
         total += part
     *gradients, nlls = world.add_up(total).split([*sizes, examples])
     for weight, gradient in zip(trained, gradients, strict=True):
