@@ -11,6 +11,10 @@ from test_equality import CHAIN, gradients
 from tiny import QUESTIONS, load
 
 import CASE_train
+from case.config import ScoringConfig
+from case.evaluation.driver import Driver
+from case.evaluation.probing import probe
+from case.evaluation.requests import Asker, Choice
 from case.mixture import Material
 from case.model.processes import World
 from case.recipes import frodo_answerer, frodo_writer
@@ -116,3 +120,26 @@ def test_self_training_keeps_the_whole_chains_that_reached_gold(project, tmp_pat
     assert supervised == f"Kept.\nAnswer: {'ABCD'[rows[0]['answer']]}<|im_end|>"
     with pytest.raises(CaseError, match="--split train"):
         train(project, tmp_path / "other", f"--own_chains {project.results}")
+
+
+def test_a_second_model_answers_only_after_all_is_written_and_shows_its_progress(model):
+    encoder, events = load(model())[1], []
+
+    class Responder:
+        def key(self, request):
+            return request.key
+
+        def write(self, prompts):
+            for index in range(len(prompts)):
+                events.append("write")
+                yield index, list(encoder.text(CHAIN))
+
+        def read(self, groups):
+            events.append("read")
+            return [Choice([0.0], 1.0) for group in groups for _ in group]
+
+    askers = [Asker(encoder, replace(QUESTIONS[0], question=f"Is it {n}?")) for n in range(40)]
+    jobs = [probe(ask, ScoringConfig()) for ask in askers]
+    Driver(Responder(), Responder()).run(jobs, lambda done, _: events.extend(["done"] * done))
+    assert events[:40] == ["write"] * 40 and events.count("done") == 40
+    assert "read" in events[events.index("done") :]

@@ -104,7 +104,7 @@ class Driver:
             keys = list(writes)
             # Read soon after it wrote, an engine still has the chains' states. Two models may not fit side by side.
             written = self.writer.write(list(writes.values()))
-            for some in _few_at_a_time(written) if self.reader is self.writer else [list(written)]:
+            for some in _few_at_a_time(written if self.reader is self.writer else list(written)):
                 learn((keys[at], tokens) for at, tokens in some)
                 advance(0, sum(len(tokens) for _, tokens in some))
                 read_on(list(dict.fromkeys(index for at, _ in some for index in owners[keys[at]])))
