@@ -5,7 +5,7 @@
 
 import sys
 
-from bench.measure import apart
+from bench.measure import isolated
 from case import prompts
 from case.data import load_dataset
 from case.records import LETTERS
@@ -17,7 +17,7 @@ TEMPLATE = (
 
 
 def save_random(folder: str, data: str = "starter", tiny: bool = False) -> str:
-    apart(_save, folder, data, tiny)
+    isolated(_save, folder, data, tiny)
     return folder
 
 
@@ -52,4 +52,6 @@ def _save(folder: str, data: str, tiny: bool) -> None:
 
 
 if __name__ == "__main__":
-    save_random(sys.argv[1], sys.argv[2] if sys.argv[2:] else "starter")
+    from bench import random_model  # a child process finds functions by their module's name
+
+    random_model.save_random(sys.argv[1], sys.argv[2] if sys.argv[2:] else "starter")
