@@ -89,9 +89,10 @@ def races(report: Report, model: str, small: bool, four_bit: bool) -> Iterator[L
             if ours:
                 yield f"{stage}, {chains}", "CASE", ours, None
             yield from against(f"{stage}, {chains}", ours, *peer)
-        writing = (f"generation, {chains}", both and both.generation)
-        later += [(*writing, "vLLM", isolated, peers.vllm, load, job)] * (not four_bit)
-        later += [(*writing, "transformers, compiled", peers.compiled, load, job)] * (not four_bit)
+        if not four_bit:
+            writing = (f"generation, {chains}", both and both.generation)
+            later.append((*writing, "vLLM", isolated, peers.vllm, load, job))
+            later.append((*writing, "transformers, compiled", peers.compiled, load, job))
     if find_spec("bitsandbytes"):
         work, load = "with --use_4bit, held to 24 GB", loaded("train", 8, CHAINS["short"][0])
         for name, timing in (report.run(work, "CASE", memory.peaks, load, 8 if small else 256) or {}).items():

@@ -1,4 +1,4 @@
-"""Timing a contender in a process of its own, so that its peak memory is its own."""
+"""Timing a contender so that its peak memory is its own."""
 
 import gc
 import multiprocessing
