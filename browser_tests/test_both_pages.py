@@ -83,9 +83,9 @@ def test_hostile_text_stays_text(visit, name):
 @pytest.mark.parametrize("name", ["audited", "compared"])
 def test_keyboard(visit, name):
     page = visit(name)
-    title = page.get_by_role("heading", level=2)
     for key in ("Tab", "Tab", "Enter"):
         page.keyboard.press(key)
+    title = page.locator("#list-view, #question-view").get_by_role("heading", level=2)  # the summary has several
     expect(title).to_be_focused()
     expect(title).to_have_text("Questions")
     page.keyboard.type("/melts")
