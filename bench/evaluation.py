@@ -121,7 +121,7 @@ def case(load: Workload, few_shot: bool, scoring: ScoringConfig) -> Stages:
 def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--few_shot", action="store_true", help="show the four examples")
-    flags.add_argument("--rows", nargs="*", type=int, default=[16, 32], help="batch sizes to try for generate")
+    flags.add_argument("--rows", nargs="*", type=int, default=[16, 32], help="batch sizes to try in writing")
     flags.add_argument("--tokens", nargs="*", type=int, default=[1024, 4096], help="tokens in a batch of flat probes")
     flags.add_argument("--also", nargs="*", default=[], choices=["generate_batch", "audit"], help="more rows")
     flags.add_argument("--gguf", help="the same model for llama.cpp, whose llama-server must be on the PATH")
@@ -146,7 +146,9 @@ def main() -> None:
             print(f"With the audit: {audited.seconds / runs[0].seconds:.1f}x the time")
         writers = [t for n in args.rows for t in table.peer(f"generate, {n} rows", peers.generate, load, work, n)]
         readers = [t for n in args.tokens for t in table.peer(f"probes, {n} tokens", peers.probe, load, work, n)]
-        alone = [*writers, *(table.peer("llama.cpp", peers.llama_cpp, args.gguf, work) if args.gguf else [])]
+        alone = list(writers)
+        for n in args.rows if args.gguf else ():
+            alone += table.peer(f"llama.cpp, {n} slots", peers.llama_cpp, args.gguf, work, n)
         if "generate_batch" in args.also:
             alone += table.peer("generate_batch", peers.generate_batch, load, work)
         if find_spec("vllm") and not load.four_bit:

@@ -164,7 +164,7 @@ def vllm(load: Workload, job: Job) -> Timing:
     return _after_warm_up(run, job, sum(job.lengths))
 
 
-def llama_cpp(gguf: str, job: Job, slots: int = 16) -> Timing:
+def llama_cpp(gguf: str, job: Job, slots: int) -> Timing:
     """Through its server, which batches continuously and keeps each slot's prefix. The peak is not its own."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

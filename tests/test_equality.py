@@ -392,37 +392,40 @@ def test_letters_that_tie_in_bfloat16_are_told_apart(model, flat):
     assert len(set(engine.read([[Asker(encoder, QUESTIONS[1]).own]])[0].logprobs)) == 2
 
 
-def shifted(offset, size):
+def shifted(offset, size, dtype):
     """200 tokens' queries, keys and values, the exact causal attention, and the error that rounding explains.
 
     All of one head's scores shift by `offset`, as under a bias. Its weights do not, unless the scores are rounded.
     """
     generator = torch.Generator().manual_seed(0)
-    query, key, value = (torch.randn(200, heads, size, generator=generator).bfloat16() for heads in (4, 2, 2))
+    query, key, value = (torch.randn(200, heads, size, generator=generator).to(dtype) for heads in (4, 2, 2))
     query[:, 3, 0], query[:, :3, 0], key[..., 0] = 8, 0, offset * size**0.5 / 8
     by_head = (states.double().transpose(0, 1) for states in (query, key, value))
     exact = torch.nn.functional.scaled_dot_product_attention(*by_head, is_causal=True, enable_gqa=True)
-    return query, key, value, exact.transpose(0, 1), 0.04 if abs(offset) == 20 else 0.01
+    rounding = 1e-6 * (5 + abs(offset)) if dtype == torch.float32 else 0.04 if abs(offset) == 20 else 0.01
+    return query, key, value, exact.transpose(0, 1), rounding
 
 
 def worst_head(ours, exact):
     return ((ours.cpu() - exact).norm(dim=(0, 2)) / exact.norm(dim=(0, 2))).max()
 
 
-@pytest.mark.parametrize("offset", [0, 20, -20, 100, -100, 3000])
+@pytest.mark.parametrize("offset", [0, 20, -20, 55, -55, 100, -100, 3000])
 @pytest.mark.parametrize("size", [64, 128])
-def test_bfloat16_attention_is_close_however_large_the_scores(offset, size):
-    query, key, value, exact, rounding = shifted(offset, size)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_attention_is_close_however_large_the_scores(offset, size, dtype):
+    query, key, value, exact, rounding = shifted(offset, size, dtype)
     attention = TreeAttention(grow([Branch(tuple(range(200)))]), [], query.device, query.dtype)
     assert worst_head(attention(0, query, key, value, Scoring(size**-0.5)), exact) < rounding
 
 
 @pytest.mark.parametrize("offset", [0, 20, 100, -100, 3000])
 @pytest.mark.parametrize("shared", [0, 9])
-def test_a_bfloat16_decoding_step_is_close_however_large_the_scores(model, offset, shared):
-    engine, _ = load(model(num_attention_heads=4, num_key_value_heads=2, head_dim=64), dtype="bfloat16")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_decoding_step_is_close_however_large_the_scores(model, offset, shared, dtype):
+    engine, _ = load(model(num_attention_heads=4, num_key_value_heads=2, head_dim=64), dtype=dtype)
     engine.head(Prompt((1,), range(1, 1)))  # a first pass, in which it sees the layers' shapes
-    *states, exact, rounding = shifted(offset, 64)
+    *states, exact, rounding = shifted(offset, 64, engine.dtype)
     query, key, value = (part.to(engine.device) for part in states)
     prefix = Cached((1,) * shared, [(key[:shared], value[:shared])] if shared else [])
     ends = [199, 10, 63, 64, 72, 73, 130, 30]

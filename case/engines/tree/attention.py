@@ -18,7 +18,8 @@ from case.engines.tree.layout import Segment, Tree
 from case.records import Tokens
 
 HOOK = "case_tree"
-_MOST_TOTAL = math.exp(32)  # of a query's exponentiated scores, for them to stay in bfloat16
+# Of a query's exponentiated scores on a CPU. Past it, bfloat16 rounds the scores too much, and float32 nears its range.
+_MOST_TOTAL = {torch.bfloat16: math.exp(32), torch.float32: math.exp(64)}
 
 
 class Scoring(NamedTuple):
@@ -142,10 +143,10 @@ class _Block:
     def queries(self) -> int:
         return self.pieces[-1].stop - self.pieces[0].start
 
-    @property
-    def cost(self) -> int:
-        """In query-key pairs. Gathering a key costs about as much as 32 of them, and a call as much as 4,000."""
-        return (self.queries + 32) * len(self.visible) + 4000
+    def cost(self, slow_products: bool) -> int:
+        """In query-key pairs: their own number, and what gathering each key and making a call cost in their terms."""
+        gathering, call = (8, 1000) if slow_products else (32, 4000)
+        return (self.queries + gathering) * len(self.visible) + call
 
     def allowed(self, slots: np.ndarray) -> np.ndarray:
         return np.concatenate(
@@ -168,11 +169,12 @@ class _Blocked:
 
     def __init__(self, tree: Tree, window: int | None, device: torch.device, dtype: torch.dtype) -> None:
         blocks: list[_Block] = []
+        slow = device.type == "cpu" and dtype == torch.float32
         for piece in (piece for segment in tree.segments for piece in _pieces(segment, tree.positions, window)):
             blocks.append(_Block(piece.visible, [piece]))
             if len(blocks) > 1:
                 merged = _Block(np.union1d(blocks[-2].visible, piece.visible), [*blocks[-2].pieces, piece])
-                if merged.cost <= blocks[-2].cost + blocks[-1].cost:
+                if merged.cost(slow) <= blocks[-2].cost(slow) + blocks[-1].cost(slow):
                     blocks[-2:] = [merged]
         self.rows = [block.queries for block in blocks]
         # Keys are padded with a slot that no query may see, since matrix units are quickest on multiples of 32.
@@ -209,31 +211,33 @@ class _Blocked:
 
 
 def attention_weights(
-    scores: Callable[[torch.dtype], Tensor], query: Tensor, in_place: bool = False
+    scores: Callable[[Tensor], Tensor], query: Tensor, scale: float, in_place: bool = False
 ) -> tuple[Tensor, Tensor | int]:
-    """The softmax of `scores(dtype)` in the query's dtype, as a fraction: it is quicker to divide the output.
+    """The softmax of `scores(scale * query)` in the query's dtype, as a fraction: it is quicker to divide the output.
 
-    A CPU is twice as fast in bfloat16, but rounds the scores. While those that count are small, that is about as much
-    as the queries and keys were rounded already, and no maximum need be taken off. Large ones, such as biases make,
-    need float32.
+    While the scores that count are small, no maximum need be taken off. A CPU is twice as fast in bfloat16, and then
+    rounds them about as much as the queries and keys were rounded already. Large ones, such as biases make, need
+    float32's softmax.
     """
-    if query.is_cpu and query.dtype == torch.bfloat16:
-        found = scores(query.dtype)
-        found = found.exp_() if in_place else found.exp()
+    if query.is_cpu and (most := _MOST_TOTAL.get(query.dtype)):
+        # exp2 takes half of exp's time, but its factor would round a bfloat16 query.
+        power, factor = (torch.exp2, math.log2(math.e)) if query.dtype == torch.float32 else (torch.exp, 1)
+        found = scores(query * (scale * factor))
+        found = power(found, out=found if in_place else None)
         totals = found.sum(-1, keepdim=True)
         lowest, highest = totals.aminmax()
-        if lowest.item() > 1 / _MOST_TOTAL and highest.item() < _MOST_TOTAL:
+        if lowest.item() > 1 / most and highest.item() < most:
             return found, totals
-    return scores(torch.float32).softmax(-1).to(query.dtype), 1
+    return scores(query.float() * scale).softmax(-1).to(query.dtype), 1
 
 
 def _weights(q: Tensor, k: Tensor, mask: Tensor, scale: float) -> tuple[Tensor, Tensor | int]:
-    def scores(dtype: torch.dtype) -> Tensor:
-        found = torch.bmm(q.to(dtype) * scale, k.to(dtype).mT)
+    def scores(scaled: Tensor) -> Tensor:
+        found = torch.bmm(scaled, k.to(scaled.dtype).mT)
         found.unflatten(1, (len(mask), -1))[..., -mask.shape[-1] :].add_(mask)
         return found
 
-    return attention_weights(scores, q, in_place=True)
+    return attention_weights(scores, q, scale, in_place=True)
 
 
 class _BlockAttention(torch.autograd.Function):

@@ -175,9 +175,9 @@ class _RaggedStep:
     def __call__(self, layer: int, query: Tensor, scoring: Scoring) -> Tensor:
         query = query.transpose(0, 1).contiguous()
 
-        def scores(dtype: torch.dtype) -> Tensor:
-            found, scaled = self.buffer(dtype=dtype), query.to(dtype) * scoring.scale
-            keys, lines = self.keys[layer], self.key_lines
+        def scores(scaled: Tensor) -> Tensor:
+            dtype = scaled.dtype
+            found, keys, lines = self.buffer(dtype=dtype), self.keys[layer], self.key_lines
             if keys.dtype != dtype:  # only the blocks in use are converted
                 stored, which = self.stored.unique(return_inverse=True)
                 keys, lines = keys[stored].to(dtype), lines + ((which - self.stored) * keys.shape[1])[:, None]
@@ -191,9 +191,9 @@ class _RaggedStep:
             return found.masked_fill(self.distance >= window, -torch.inf) if window < self.longest else found
 
         if scoring.ordinary:
-            weights, totals = attention_weights(scores, query)
+            weights, totals = attention_weights(scores, query, scoring.scale)
         else:
-            weights, totals = scoring.weights(scores(torch.float32)).to(query.dtype), 1
+            weights, totals = scoring.weights(scores(query.float() * scoring.scale)).to(query.dtype), 1
         shares = weights.view(-1, _BLOCK).index_select(0, self.places).flatten()
         output = embedding_bag(self.value_lines, self.values[layer], self.starts, mode="sum", per_sample_weights=shares)
         output = output.view(*weights.shape[:-1], -1)
