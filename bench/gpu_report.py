@@ -6,7 +6,7 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from bench import evaluation, memory, peers, training
-from bench.measure import Timing, apart, isolated, machine
+from bench.measure import Timing, Worker, isolated, machine
 from bench.random_model import save_random
 from bench.workload import Workload, workload
 from case.config import ScoringConfig
@@ -52,7 +52,7 @@ class Report:
         try:
             if time.monotonic() < self.deadline - 60:
                 with redirect_stdout(None):
-                    return apart(contender, *arguments)
+                    return contender(*arguments)
             cause = "not run, for lack of time"
         except Exception as error:  # one contender's fault must not cost the others' rows
             cause = " ".join(f"{type(error).__name__}: {error}".replace("|", " ").split())[:120]
@@ -61,7 +61,11 @@ class Report:
         return None
 
 
-def races(report: Report, model: str, small: bool, four_bit: bool) -> Iterator[Line]:
+def card_bytes() -> int:
+    return torch.cuda.get_device_properties(0).total_memory
+
+
+def races(report: Report, worker: Worker, model: str, small: bool, four_bit: bool) -> Iterator[Line]:
     def loaded(split: str, questions: int, join: int) -> Workload:
         sizes = {"questions": 2, "join": 1 + join // 16} if small else {"questions": questions, "join": join}
         flags = Namespace(model=model, data="starter", dtype="auto", use_4bit=four_bit, **sizes)
@@ -77,13 +81,13 @@ def races(report: Report, model: str, small: bool, four_bit: bool) -> Iterator[L
         load, lessons = loaded("test", scored, join), loaded("train", trained, join)
         job = evaluation.job(Checkpoint(model).encoder(), load.rows, True, scoring)
         chains = f"{length} chains ({sum(job.lengths) // len(job.lengths)} tokens)"
-        both = report.run(f"evaluation, {chains}", "CASE", evaluation.case, load, True, scoring)
-        learning = report.run(f"training, {chains}", "CASE", training.case, lessons, four_bit)
+        both = report.run(f"evaluation, {chains}", "CASE", worker, evaluation.case, load, True, scoring)
+        learning = report.run(f"training, {chains}", "CASE", worker, training.case, lessons, four_bit)
         batch = 8 if length == "short" else 2
         stages: list[tuple[Any, ...]] = [
-            ("generation", both and both.generation, "transformers", peers.generate, load, job, scored),
-            ("probes", both and both.probes, "transformers", peers.probe, load, job, 8192),
-            ("training", learning, "TRL", training.trl, lessons, four_bit, f"grouped:{batch}"),
+            ("generation", both and both.generation, "transformers", worker, peers.generate, load, job, scored),
+            ("probes", both and both.probes, "transformers", worker, peers.probe, load, job, 8192),
+            ("training", learning, "TRL", worker, training.trl, lessons, four_bit, f"grouped:{batch}"),
         ]
         for stage, ours, *peer in stages:
             if ours:
@@ -92,7 +96,8 @@ def races(report: Report, model: str, small: bool, four_bit: bool) -> Iterator[L
         if not four_bit:
             writing = (f"generation, {chains}", both and both.generation)
             later.append((*writing, "vLLM", isolated, peers.vllm, load, job))
-            later.append((*writing, "transformers, compiled", peers.compiled, load, job))
+            later.append((*writing, "transformers, compiled", worker, peers.compiled, load, job))
+    worker.close()  # the next rows need the whole of a 24 GB card
     if find_spec("bitsandbytes"):
         work, load = "with --use_4bit, held to 24 GB", loaded("train", 8, CHAINS["short"][0])
         for name, timing in (report.run(work, "CASE", memory.peaks, load, 8 if small else 256) or {}).items():
@@ -107,8 +112,8 @@ def main() -> None:
     flags.add_argument("--minutes", type=float, default=10, help="rows that would start later are left out")
     args = flags.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"
-    report, small = Report(args.output, args.minutes), not torch.cuda.is_available()
-    (device, rate), card = machine("auto"), 0 if small else torch.cuda.get_device_properties(0).total_memory
+    report, worker, small = Report(args.output, args.minutes), Worker(), not torch.cuda.is_available()
+    (device, rate), card = worker(machine, "auto"), 0 if small else worker(card_bytes)
     four_bit, about = not small and card < 40e9, provenance()
     versions = ", ".join(f"{name} {version}" for name, version in about["versions"].items())
     shape = "There is no GPU, so these times mean nothing: a tiny model" if small else "Llama-3.1-8B's shape"
@@ -126,8 +131,8 @@ def main() -> None:
     report.say(
         "| Work | Contender | Seconds | Times CASE's | Peak GB (of the card) | Of the matrix rate |", "|---" * 6 + "|"
     )
-    with TemporaryDirectory() as folder:
-        for work, name, timing, ours in races(report, save_random(folder, "starter", small), small, four_bit):
+    with TemporaryDirectory() as folder, closing(worker):
+        for work, name, timing, ours in races(report, worker, save_random(folder, "starter", small), small, four_bit):
             ratio = f"{timing.seconds / ours.seconds:.1f}" if ours else ""
             peak = f"{timing.gigabytes:.1f}" + (f" ({timing.gigabytes * 1e9 / card:.0%})" if card else "")
             share = f"{timing.operations / timing.seconds / rate:.0%}" if timing.operations else ""

@@ -30,14 +30,34 @@ def isolated[T](work: Callable[..., T], *arguments: Any) -> T:
         return pool.submit(work, *arguments).result()
 
 
-def apart[T](work: Callable[..., T], *arguments: Any) -> T:
-    """In this process, which spares the imports. Only a GPU's peak memory can be reset."""
+class Worker:
+    """One process for contender after contender, which spares the imports. Only a GPU's peak memory can be reset."""
+
+    pool: ProcessPoolExecutor | None = None
+
+    def __call__[T](self, work: Callable[..., T], *arguments: Any) -> T:
+        self.pool = self.pool or ProcessPoolExecutor(1, _processes)
+        try:
+            return self.pool.submit(_afresh, work, *arguments).result()
+        except Exception:
+            self.close()  # after some faults, every CUDA call of that process fails
+            raise
+
+    def close(self) -> None:
+        """Frees all that it holds of the card. The next call starts another process."""
+        if self.pool:
+            self.pool.shutdown()
+            self.pool = None
+
+
+def _afresh(work: Callable[..., Any], *arguments: Any) -> Any:
     torch.compiler.reset()
     gc.collect()
     if torch.cuda.is_available():
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    return work(*arguments)
+    with redirect_stdout(None):
+        return work(*arguments)
 
 
 def now() -> float:
