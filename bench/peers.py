@@ -1,6 +1,9 @@
 """An evaluation as it is done without CASE."""
 
 import copy
+import ctypes
+import os
+import platform
 import socket
 import subprocess
 import time
@@ -19,6 +22,7 @@ from bench.measure import Timing, timed
 from bench.workload import Workload
 from case.engines.contract import additive_mask
 from case.engines.flat import flat_layout
+from case.model.device import keep_freed_memory, pick_device
 from case.model.loading import Checkpoint
 from case.records import Branch, Tokens
 
@@ -35,6 +39,21 @@ class Job:
     @property
     def warm_up(self) -> Job:
         return replace(self, prompts=self.prompts[:1], lengths=[4], branches=self.branches[:1])
+
+
+def best_settings() -> None:
+    """For a peer's process on a CPU. By default each step copies every key for each head that shares it, and pays
+    for that copy's pages anew."""
+    if pick_device().type == "cpu":
+        os.environ["TRANSFORMERS_SDPA_FORCE_GQA"] = "1"
+        keep_freed_memory()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX, so that blocks over 32 MB are kept too
+
+
+def _loaded(load: Workload) -> Any:
+    best_settings()
+    return Checkpoint(load.model).load(load.dtype, load.four_bit)
 
 
 def _after_warm_up(run: Callable[[Job], object], job: Job, tokens: int) -> Timing:
@@ -65,7 +84,7 @@ def prefix_cache(net: Any, prefix: Tokens) -> Callable[[int], dict[str, Any]]:
 
 @torch.no_grad()
 def generate(load: Workload, job: Job, rows: int) -> Timing:
-    net = Checkpoint(load.model).load(load.dtype, load.four_bit)
+    net = _loaded(load)
 
     def run(job: Job) -> None:
         cached = prefix_cache(net, job.prompts[0][: job.shared])
@@ -81,7 +100,7 @@ def generate(load: Workload, job: Job, rows: int) -> Timing:
 @torch.no_grad()
 def compiled(load: Workload, job: Job) -> Timing:
     """One batch over a static cache, with which `generate` compiles its step on a GPU. Compiling is not timed."""
-    net = Checkpoint(load.model).load(load.dtype, load.four_bit)
+    net = _loaded(load)
     ids, real = padded(net, job.prompts, job.shared)
     cache = StaticCache(net.config, ids.shape[1] + max(job.lengths))
     prefix = net(ids[:1, : job.shared], use_cache=True, logits_to_keep=1).cache
@@ -98,7 +117,7 @@ def compiled(load: Workload, job: Job) -> Timing:
 @torch.no_grad()
 def probe(load: Workload, job: Job, tokens: int) -> Timing:
     """Flat forward passes, sorted by length, with logits at the last position only."""
-    net = Checkpoint(load.model).load(load.dtype, load.four_bit)
+    net = _loaded(load)
 
     def run(job: Job) -> None:
         cached, waiting = (
@@ -136,7 +155,7 @@ def generate_batch(load: Workload, job: Job) -> Timing:
     """Through the manager behind `generate_batch`, which takes a length for each prompt."""
     from transformers import ContinuousBatchingConfig
 
-    net = Checkpoint(load.model).load(load.dtype, load.four_bit)
+    net = _loaded(load)
     greedy = GenerationConfig(do_sample=False, eos_token_id=-1, pad_token_id=0, max_new_tokens=max(job.lengths))
     # On a CPU its default is to take most of the machine's memory, which is slower.
     room = ContinuousBatchingConfig(max_memory_percent=0.8 if net.device.type == "cuda" else 0.2)

@@ -65,6 +65,7 @@ def case(name: str, count: int) -> Timing:
 @torch.no_grad()
 def transformers(name: str, count: int, rows: int) -> Timing:
     """Each rollout writes its own answer, so nothing is read apart. The head is cached, and rows stop as they end."""
+    peers.best_settings()
     model, askers = prepared(name, "flat", count)
     net, encoder, shared = model.engine.net, model.encoder, askers[0].prompt.question.start
     starts = [

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from bench.measure import Table, Timing, fastest, forward_operations, isolated, now, peak_gigabytes, timed
+from bench.peers import best_settings
 from bench.workload import Row, Workload, parser, workload
 from case.config import LoraConfig
 from case.engines.tree.engine import TreeEngine
@@ -61,6 +62,7 @@ def trl(load: Workload, checkpointing: bool, setting: str) -> Timing:
     from trl import SFTConfig, SFTTrainer
 
     disable_progress_bars()
+    best_settings()
     checkpoint = Checkpoint(load.model)
     net = add_lora(checkpoint.load(load.dtype, load.four_bit), LoraConfig(), 0)
     way, size = setting.split(":")[0], int(setting.split(":")[1])
