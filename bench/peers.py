@@ -1,9 +1,7 @@
 """An evaluation as it is done without CASE."""
 
 import copy
-import ctypes
 import os
-import platform
 import socket
 import subprocess
 import time
@@ -46,9 +44,7 @@ def best_settings() -> None:
     for that copy's pages anew."""
     if pick_device().type == "cpu":
         os.environ["TRANSFORMERS_SDPA_FORCE_GQA"] = "1"
-        keep_freed_memory()
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX, so that blocks over 32 MB are kept too
+        keep_freed_memory(over_32_mb_too=True)
 
 
 def _loaded(load: Workload) -> Any:

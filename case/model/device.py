@@ -100,10 +100,13 @@ def repeatable[T](work: Callable[..., T], device: torch.device) -> Callable[...,
     return run if device.type == "cuda" else work
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(over_32_mb_too: bool = False) -> None:
     """glibc hands each pass's activations back to the system, and the next pass pays for every page again.
     Call this before a model loads: a thread that has run by then keeps an arena of its own."""
     if pick_device().type == "cpu" and platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, most_arenas = -1, -3, -8  # from malloc.h
-        for option, value in ((trim_threshold, -1), (mmap_threshold, 2**25), (most_arenas, 1)):
+        trim_threshold, mmap_threshold, most_mmaps, most_arenas = -1, -3, -4, -8  # from malloc.h
+        options = {trim_threshold: -1, mmap_threshold: 2**25, most_arenas: 1}
+        if over_32_mb_too:
+            options[most_mmaps] = 0
+        for option, value in options.items():
             ctypes.CDLL(None).mallopt(option, value)
