@@ -145,7 +145,8 @@ def main() -> None:
             audited = isolated(case, load, args.few_shot, replace(scoring, audit=True))
             print(f"With the audit: {audited.seconds / runs[0].seconds:.1f}x the time")
         writers = [t for n in args.rows for t in table.peer(f"generate, {n} rows", peers.generate, load, work, n)]
-        writers += table.peer("generate, all rows over a static cache", peers.compiled, load, work)
+        if args.rows:
+            writers += table.peer("generate, all rows over a static cache", peers.compiled, load, work)
         readers = [t for n in args.tokens for t in table.peer(f"probes, {n} tokens", peers.probe, load, work, n)]
         alone = list(writers)
         for n in args.rows if args.gguf else ():
