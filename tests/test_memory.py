@@ -8,8 +8,10 @@ from test_equality import MASKED, backpropagate, flat_greedy, generate, gradient
 from tiny import QUESTIONS, load
 
 from case.engines.tree import layers
+from case.engines.tree.engine import TreeEngine
 from case.engines.tree.layout import grow
 from case.model import device
+from case.model.loading import Checkpoint
 
 
 def pass_sizes(engine, monkeypatch):
@@ -69,6 +71,29 @@ def test_with_no_room_decoding_copies_no_weights(model, monkeypatch):
     prompts = [encoder.prompt(question).tokens for question in QUESTIONS]
     written = dict(generate(engine, prompts, 9, lambda *_: False))
     assert written == {index: flat_greedy(engine, prompt, 9) for index, prompt in enumerate(prompts)}
+
+
+@pytest.mark.skipif(device.pick_device().type != "cpu", reason="only a CPU halves its weights")
+def test_only_weights_that_fit_16_bits_are_halved_and_no_reading_moves(model):
+    checkpoint = Checkpoint(model("r1"))
+    net, encoder = checkpoint.load("float32"), checkpoint.encoder()
+    exact, huge = (layer.mlp.up_proj for layer in net.get_decoder().layers)
+    kept = exact.weight.clone()
+    net.to(torch.bfloat16).float()
+    exact.weight.copy_(kept)
+    huge.weight[0, 0] = 2.0**17  # past float16's range
+    linear = [layer for layer in net.modules() if isinstance(layer, torch.nn.Linear)]
+    assert [layer for layer in linear if not layers._halved(layer)] == [exact, huge]
+    huge.weight[0, 0] = 0
+
+    engine, groups = TreeEngine(net), probe_groups(encoder, MASKED)[:2]
+    assert sum(isinstance(engine._forwards[layer], layers._PackedLinear) for layer in linear) == 1
+    prompts = [encoder.prompt(question).tokens for question in QUESTIONS]
+    written, choices = dict(generate(engine, prompts, 9, lambda *_: False)), engine.read(groups)
+    assert written == {index: flat_greedy(engine, prompt, 9) for index, prompt in enumerate(prompts)}
+    with engine.flat() as flat:
+        for ours, theirs in zip(choices, flat.read(groups), strict=True):
+            assert ours.logprobs == pytest.approx(theirs.logprobs, abs=2e-5)
 
 
 def test_max_memory_caps_what_counts_as_free():

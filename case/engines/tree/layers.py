@@ -19,10 +19,11 @@ Forward = Callable[[Tensor], Tensor]
 def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
     weights, dtype = list(net.parameters()), net.get_input_embeddings().weight.dtype
     on_cpu = weights[0].device.type == "cpu"
-    # Packing keeps up to two more copies of the weights, so it is for models that leave room.
     decodes = dtype == torch.float32 and mkldnn.is_available() and not any(w.requires_grad for w in weights)
     quicker = on_cpu and (native_bfloat16() if dtype == torch.bfloat16 else decodes)
-    pack = quicker and 4 * sum(w.nbytes for w in weights) < free_memory(weights[0].device)
+    # Packing keeps up to two more copies of the weights, and halving under one, so they need room.
+    room = free_memory(weights[0].device) / sum(w.nbytes for w in weights)
+    pack, halve = quicker and room > 4, decodes and room > 2 and torch.backends.quantized.engine in ("x86", "fbgemm")
     # NF4 weights are unpacked at every product, unless there is room to do that once.
     quantised = [layer for layer in net.modules() if getattr(getattr(layer, "weight", None), "quant_state", None)]
     unpacked = sum(layer.weight.quant_state.shape.numel() for layer in quantised) * dtype.itemsize
@@ -37,7 +38,9 @@ def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
         if (parts := _lora_parts(layer)) and layer is not net.get_output_embeddings():  # whose dtype may change
             forwards[layer] = partial(_lora, layer.base_layer, parts[0], parts[1], layer.scaling["default"])
         elif quicker and type(layer) is nn.Linear and layer not in adapters and layer.weight.dtype == dtype:
-            if (pack or decodes) and not layer.weight.requires_grad:
+            if halve and (halved := _halved(layer)):
+                forwards[layer] = halved
+            elif (pack or decodes) and not layer.weight.requires_grad:
                 forwards[layer] = _PackedLinear(layer, pack)
         elif type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon"):
             norm = _cpu_norm if on_cpu else _fused_norm
@@ -52,6 +55,15 @@ def _unpacked(layer: Any, dtype: torch.dtype) -> nn.Linear:
     if layer.bias is not None:
         dense.bias = nn.Parameter(layer.bias.to(dtype), False)
     return dense
+
+
+def _halved(layer: nn.Linear) -> Forward | None:
+    """Weights that were saved in 16 bits fit float16. FBGEMM then reads half the bytes, and still sums in float32."""
+    weight = layer.weight
+    if not weight.half().float().sub_(weight).norm() <= torch.finfo(torch.float32).eps / 2 * weight.norm():
+        return None
+    packed = torch.ops.quantized.linear_prepack_fp16(weight, layer.bias)
+    return lambda x: torch.ops.quantized.linear_dynamic_fp16.default(x, packed)
 
 
 def _is_plain_norm(layer: Any) -> bool:
