@@ -106,8 +106,8 @@ def _lora_parts(layer: Any) -> tuple[Any, ...]:
 def _lora(base: nn.Module, down: nn.Linear, up: nn.Linear, scale: float, x: Tensor) -> Tensor:
     """W x + scale B A x in the model's dtype. B A is never merged into W, whose rounding would swallow much of it."""
     rows = x.reshape(-1, x.shape[-1])
-    if down.weight.requires_grad and isinstance(base.forward, _PackedLinear):
-        y = _PackedLora.apply(rows, down.weight, up.weight, base.forward, scale)
+    if down.weight.requires_grad and (type(base) is nn.Linear or isinstance(base.forward, _PackedLinear)):
+        y = _TrainedLora.apply(rows, down.weight, up.weight, base, scale)
     else:
         y, _ = _add_low_rank(base(rows), rows, down.weight.to(x.dtype), up.weight.to(x.dtype), scale)
     return y.view(*x.shape[:-1], -1)
@@ -156,21 +156,22 @@ class _PackedProduct(torch.autograd.Function):
         return _product(gradient, ctx.linear.transposed, None), None
 
 
-class _PackedLora(torch.autograd.Function):
+class _TrainedLora(torch.autograd.Function):
     """Adds the low-rank part in place in the backward pass too, where autograd would go over the input three times."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, linear: _PackedLinear, scale: float) -> Tensor:
+    def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, base: Any, scale: float) -> Tensor:
         down, up = down.to(x.dtype), up.to(x.dtype)
-        y, narrow = _add_low_rank(_product(x, linear.weight, linear.layer.bias), x, down, up, scale)
-        ctx.linear, ctx.scale = linear, scale
+        y, narrow = _add_low_rank(base.forward(x.detach()), x, down, up, scale)
+        ctx.base, ctx.scale = base, scale
         ctx.save_for_backward(x, narrow, down, up)
         return y
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
-        x, narrow, down, up = ctx.saved_tensors
-        d_x, d_narrow = _add_low_rank(_product(d_y, ctx.linear.transposed, None), d_y, up.T, down.T, ctx.scale)
+        (x, narrow, down, up), linear = ctx.saved_tensors, ctx.base.forward
+        d_x = _product(d_y, linear.transposed, None) if isinstance(linear, _PackedLinear) else d_y @ ctx.base.weight
+        d_x, d_narrow = _add_low_rank(d_x, d_y, up.T, down.T, ctx.scale)
         return d_x, (d_narrow * ctx.scale).T @ x, ((narrow * ctx.scale).T @ d_y).T, None, None
 
 
