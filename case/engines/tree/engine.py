@@ -59,7 +59,8 @@ class TreeEngine(Engine):
         keys_and_values = 2 * width * (getattr(config, "num_key_value_heads", None) or heads) // heads
         kept = (width if self.net.is_activation_checkpointing else layer) if self.learns else keys_and_values
         self.most_tokens = max(1, free_memory(self.device) // 2 // ((2 * layer + layers * kept) * self.dtype.itemsize))
-        self.budget = min(self.most_tokens, 8192 if self.device.type == "cuda" else 1024)  # fills the matrix units
+        # Enough to fill a CPU's matrix units, or to keep a GPU busy while Python starts the next layer
+        self.budget = min(self.most_tokens, 2**28 // layer if self.device.type == "cuda" else 1024)
 
     def make_room(self, tokens: int) -> None:
         if tokens > self.most_tokens and not self.net.is_activation_checkpointing:
