@@ -24,7 +24,7 @@ def test_a_command_runs(command, project, model, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     script, *flags = shlex.split(command)
     Path("datasets").mkdir()
-    for name in ("arc_easy", "gsm8k", "openbookqa", "strategyqa_pairs"):
+    for name in ("arc_challenge_chains", "arc_easy", "gsm8k", "openbookqa", "strategyqa_pairs"):
         shutil.copy(ROOT / "case/data/starter.csv", f"datasets/{name}.csv")
     if "--preset" in flags:
         flags += ["--dry_run"]

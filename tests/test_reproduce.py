@@ -164,6 +164,13 @@ def test_every_row_of_the_accuracy_preset_has_the_same_prompts_and_questions(cap
     assert all("--limit 300 --use_few_shot" in command for command in tests)
 
 
+def test_the_transfer_preset_trains_on_one_set_and_tests_on_both(capsys):
+    commands, _ = dry_run(capsys, "--preset transfer")
+    used = {(command[1], command[command.index("--dataset_path") + 1]) for command in commands}
+    assert {data for script, data in used if script == "CASE_train.py"} == {"arc_challenge_chains"}
+    assert {data for script, data in used if script == "CASE_test.py"} == {"arc_challenge_chains", "openbookqa"}
+
+
 def test_the_small_preset_s_commands_are_those_of_its_stored_records(launched, capsys):
     stored = {json.loads(path.read_text())["command"] for path in (ROOT / "docs/runs/small").rglob("*.json")}
     commands, _ = dry_run(capsys, "--preset small")
