@@ -121,7 +121,13 @@ def case(load: Workload, few_shot: bool, scoring: ScoringConfig) -> Stages:
 def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--few_shot", action="store_true", help="show the four examples")
-    flags.add_argument("--rows", nargs="*", type=int, default=[16, 32], help="batch sizes to try in writing")
+    flags.add_argument(
+        "--rows",
+        nargs="*",
+        type=int,
+        default=[0, 16, 32],
+        help="batch sizes to try in writing; 0 is all rows over a static cache",
+    )
     flags.add_argument("--tokens", nargs="*", type=int, default=[1024, 4096], help="tokens in a batch of flat probes")
     flags.add_argument("--also", nargs="*", default=[], choices=["generate_batch", "audit"], help="more rows")
     flags.add_argument("--gguf", help="the same model for llama.cpp, whose llama-server must be on the PATH")
@@ -144,12 +150,13 @@ def main() -> None:
         if "audit" in args.also:
             audited = isolated(case, load, args.few_shot, replace(scoring, audit=True))
             print(f"With the audit: {audited.seconds / runs[0].seconds:.1f}x the time")
-        writers = [t for n in args.rows for t in table.peer(f"generate, {n} rows", peers.generate, load, work, n)]
-        if args.rows:
+        batches = list(filter(None, args.rows))
+        writers = [t for n in batches for t in table.peer(f"generate, {n} rows", peers.generate, load, work, n)]
+        if 0 in args.rows:
             writers += table.peer("generate, all rows over a static cache", peers.compiled, load, work)
         readers = [t for n in args.tokens for t in table.peer(f"probes, {n} tokens", peers.probe, load, work, n)]
         alone = list(writers)
-        for n in args.rows if args.gguf else ():
+        for n in batches if args.gguf else ():
             alone += table.peer(f"llama.cpp, {n} slots", peers.llama_cpp, args.gguf, work, n)
         if "generate_batch" in args.also:
             alone += table.peer("generate_batch", peers.generate_batch, load, work)
