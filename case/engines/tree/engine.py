@@ -59,8 +59,9 @@ class TreeEngine(Engine):
         keys_and_values = 2 * width * (getattr(config, "num_key_value_heads", None) or heads) // heads
         kept = (width if self.net.is_activation_checkpointing else layer) if self.learns else keys_and_values
         self.most_tokens = max(1, free_memory(self.device) // 2 // ((2 * layer + layers * kept) * self.dtype.itemsize))
-        # Enough to fill a CPU's matrix units, or to keep a GPU busy while Python starts the next layer
-        self.budget = min(self.most_tokens, 2**28 // layer if self.device.type == "cuda" else 1024)
+        # Enough to fill the matrix units. Training keeps every layer's activations, so a wide model takes fewer.
+        on_gpu = 2**28 // layer if self.learns else 8192
+        self.budget = min(self.most_tokens, on_gpu if self.device.type == "cuda" else 1024)
 
     def make_room(self, tokens: int) -> None:
         if tokens > self.most_tokens and not self.net.is_activation_checkpointing:
