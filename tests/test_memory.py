@@ -73,8 +73,10 @@ def test_with_no_room_decoding_copies_no_weights(model, monkeypatch):
     assert written == {index: flat_greedy(engine, prompt, 9) for index, prompt in enumerate(prompts)}
 
 
-@pytest.mark.skipif(device.pick_device().type != "cpu", reason="only a CPU halves its weights")
-def test_only_weights_that_fit_16_bits_are_halved_and_no_reading_moves(model):
+@pytest.mark.skipif(
+    device.pick_device().type != "cpu" or torch.backends.quantized.engine != "x86", reason="needs FBGEMM on a CPU"
+)
+def test_only_weights_that_fit_16_bits_are_halved_and_no_reading_moves(model, monkeypatch):
     checkpoint = Checkpoint(model("r1"))
     net, encoder = checkpoint.load("float32"), checkpoint.encoder()
     exact, huge = (layer.mlp.up_proj for layer in net.get_decoder().layers)
@@ -94,6 +96,11 @@ def test_only_weights_that_fit_16_bits_are_halved_and_no_reading_moves(model):
     with engine.flat() as flat:
         for ours, theirs in zip(choices, flat.read(groups), strict=True):
             assert ours.logprobs == pytest.approx(theirs.logprobs, abs=2e-5)
+
+    engine.hook(False)
+    monkeypatch.setattr(layers, "free_memory", lambda _: 10**9)
+    cramped = TreeEngine(net)
+    assert all(isinstance(cramped._forwards[layer], layers._PackedLinear) for layer in linear)
 
 
 def test_max_memory_caps_what_counts_as_free():

@@ -14,6 +14,7 @@ lazy from bitsandbytes.functional import dequantize_4bit
 from case.model.device import free_memory, native_bfloat16
 
 Forward = Callable[[Tensor], Tensor]
+_SPARE = 2e9  # bytes: a long chain cannot be split, however small the model is
 
 
 def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
@@ -22,12 +23,13 @@ def quick_forwards(net: Any) -> dict[nn.Module, Forward]:
     decodes = dtype == torch.float32 and mkldnn.is_available() and not any(w.requires_grad for w in weights)
     quicker = on_cpu and (native_bfloat16() if dtype == torch.bfloat16 else decodes)
     # Packing keeps up to two more copies of the weights, and halving under one, so they need room.
-    room = free_memory(weights[0].device) / sum(w.nbytes for w in weights)
-    pack, halve = quicker and room > 4, decodes and room > 2 and torch.backends.quantized.engine in ("x86", "fbgemm")
+    free, size = free_memory(weights[0].device), sum(w.nbytes for w in weights)
+    pack = quicker and 4 * size < free
+    halve = decodes and size + _SPARE < free and torch.backends.quantized.engine in ("x86", "fbgemm")
     # NF4 weights are unpacked at every product, unless there is room to do that once.
     quantised = [layer for layer in net.modules() if getattr(getattr(layer, "weight", None), "quant_state", None)]
     unpacked = sum(layer.weight.quant_state.shape.numel() for layer in quantised) * dtype.itemsize
-    roomy = (3 + 5 * pack) * unpacked < free_memory(weights[0].device)
+    roomy = (3 + 5 * pack) * unpacked < free
     adapters = {part for layer in net.modules() for part in _lora_parts(layer)}
     forwards: dict[nn.Module, Forward] = {}
     for layer in quantised * roomy:
