@@ -46,11 +46,12 @@ def build_chains(config: ChainsConfig) -> None:
 def build_counterfactuals(config: CounterfactualsConfig) -> None:
     dataset, path = config.data.load(), config.output_path
     train = dataset.split("train") if dataset.has("train") and not config.test_only else []
-    test = dataset.split("test") if dataset.has("test") or config.test_only else []
+    test_limit = config.test_limit or config.data.limit
+    test = dataset.split("test", test_limit) if dataset.has("test") or config.test_only else []
     chains, left_out = _standard_chains(config, train)
     targets = {q: wrong_targets(q, config.seed, q.split == "test") for q in (*train, *test) if q not in left_out}
     teacher = choose_teacher(config.teacher, dataset, read_prompts(config.prompts))
-    with _output(config, "counterfactuals", dataset, teacher.settings) as output:
+    with _output(config, "counterfactuals", dataset, {**teacher.settings, "test_limit": test_limit}) as output:
         length = _median_words(output.save(output.ask(teacher, targets) | left_out))
         standard = _median_words(chains.values()) if chains else length
         beside = f" for counterfactuals, {standard:g} for standard chains" if chains else ""
@@ -61,7 +62,9 @@ def build_counterfactuals(config: CounterfactualsConfig) -> None:
         files = {"cleaned_reasoning_path": config.cleaned_reasoning_path, "output_path": _beside(path, "biased")}
         _next(config, "build_biased_questions", **files)
     else:
-        _next(config, "CASE_test", model_path="MODEL", counterfactual_path=path, save_dir="results/test")
+        _next(
+            config, "CASE_test", model_path="MODEL", counterfactual_path=path, limit=test_limit, save_dir="results/test"
+        )
 
 
 def build_hints(config: HintsConfig) -> None:
@@ -89,7 +92,8 @@ def build_hints(config: HintsConfig) -> None:
 
 
 def _next(config: BuildConfig, script: str, **flags: object) -> None:
-    print(f"Wrote {config.output_path}.\n{next_command(script, **vars(config.data), prompts=config.prompts, **flags)}")
+    flags = vars(config.data) | {"prompts": config.prompts} | flags
+    print(f"Wrote {config.output_path}.\n{next_command(script, **flags)}")
 
 
 def _beside(path: Path, name: str) -> Path:
@@ -113,9 +117,9 @@ class _Output:
     """A stage file that this run may write. `earlier` is its present content, if that was made in the same way."""
 
     def __init__(self, config: BuildConfig, kind: str, dataset: Dataset, made_by: Mapping[str, Any]) -> None:
-        self.path, self.kind, self.earlier, limit = config.output_path, kind, None, config.data.limit
+        self.path, self.kind, self.earlier = config.output_path, kind, None
         data = dataset.fingerprint(("train", "test") if kind == "counterfactuals" else ("train",))
-        matched = {**made_by, **settings(config), "data": data, "limit": limit}
+        matched = {**made_by, **settings(config), "data": data, "limit": config.data.limit}
         self.meta: dict[str, Any] = {"dataset": dataset.name, "settings": matched}
         if self.path.exists() and not config.overwrite:
             try:
@@ -123,8 +127,10 @@ class _Output:
             except CaseError as error:
                 raise CaseError(f"{error}\nTo write over {self.path}, pass --overwrite.") from None
             stored = {**self.earlier.meta.get("settings", {}), "format": self.earlier.format}
-            if stored.get("limit") and (limit is None or limit > stored["limit"]):
-                stored["limit"] = limit  # a larger limit only adds rows
+            stored.setdefault("test_limit", stored.get("limit"))
+            for name in matched.keys() & {"limit", "test_limit"}:
+                if stored.get(name) and (matched[name] is None or matched[name] > stored[name]):
+                    stored[name] = matched[name]  # a larger limit only adds rows
             check_same_settings(self.path, stored, matched)
 
     def ask(self, teacher: Teacher, targets: Targets) -> Outcomes:

@@ -116,6 +116,7 @@ class HintsConfig(BuildConfig):
 class CounterfactualsConfig(HintsConfig):
     teacher: TeacherConfig
     test_only: bool = flag("skip the training questions, as for a transfer test", False)
+    test_limit: int | None = flag("use this many test questions (default: --limit)", None, free=True)
 
 
 @dataclass(frozen=True, kw_only=True)

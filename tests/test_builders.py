@@ -127,6 +127,20 @@ def test_only_what_is_missing_is_paid_for():
         assert len(teacher.requests) == 24
 
 
+def test_a_larger_test_limit_pays_for_test_questions_alone():
+    trees(12, 12)
+    with MockTeacher() as teacher:
+        flags = ("--base_url", teacher.url, "--limit", "3")
+        first = build(build_counterfactual, *flags)
+        more = build(build_counterfactual, *flags, "--test_limit", "8")
+        assert len(teacher.requests) == 3 + 2 * 8
+        with pytest.raises(CaseError, match="test_limit: was 8, now 3"):
+            build(build_counterfactual, *flags)
+    assert texts(first).items() < texts(more).items()
+    asked = {question.id for question in load_dataset("table.jsonl", limit=8).split("test")}
+    assert {row["id"] for row in more["rows"] if row["split"] == "test"} == asked
+
+
 @pytest.mark.parametrize(
     ("change", "difference"),
     [(("--seed", "1"), "seed: was 42, now 1"), (("--limit", "2"), "limit: was None, now 2"), ((), "data: was")],

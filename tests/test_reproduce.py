@@ -124,6 +124,10 @@ def test_a_dry_run_needs_no_network_and_writes_nothing(launched, capsys, monkeyp
         written.add(command[-1])
 
 
+def test_the_teacher_is_asked_only_about_questions_that_a_study_uses(launched, capsys):
+    assert f"about {2 * (200 + 300):,} calls" in dry_run(capsys, "--preset accuracy")[1]
+
+
 def test_each_row_is_trained_and_asked_as_its_name_says(launched, capsys):
     commands, _ = dry_run(capsys, "--preset paper --models Qwen3-8B --datasets logiqa")
     by_output = {command[-1]: command for command in commands}

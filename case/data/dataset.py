@@ -39,9 +39,9 @@ class Dataset:
     def has(self, split: str) -> bool:
         return self._part(split) is not None
 
-    def split(self, split: str, whole: bool = False) -> list[Question]:
-        """The questions of "train", "validation" or "test", in the source's order. `whole` lifts the limit."""
-        questions = self._questions(split, None if whole else self._limit)
+    def split(self, split: str, limit: int | None = None, *, whole: bool = False) -> list[Question]:
+        """The questions of "train", "validation" or "test", in order. `limit` replaces the limit; `whole` lifts it."""
+        questions = self._questions(split, None if whole else limit or self._limit)
         self._report_skipped()
         return list(questions)
 

@@ -24,10 +24,12 @@ def teacher_cost(steps: Sequence[Step], reading: Mapping[str, Any]) -> str:
 
 
 def _chains(step: Step, reading: Mapping[str, Any]) -> int:
+    def size(split: str, limit: str | None) -> int:
+        path = step.value("--dataset_path") or ""
+        return load_dataset(path, limit=int(limit) if limit else None, **reading).size(split)
+
     limit = step.value("--limit")
-    dataset = load_dataset(step.value("--dataset_path") or "", limit=int(limit) if limit else None, **reading)
-    splits = ["train"] * ("--test_only" not in step.flags) + ["test", "test"] * (
-        step.script == "build_counterfactual"
-    )  # pairs
     with redirect_stdout(None):
-        return sum(map(dataset.size, splits))
+        train = 0 if "--test_only" in step.flags else size("train", limit)
+        pairs = size("test", step.value("--test_limit") or limit) if step.script == "build_counterfactual" else 0
+    return train + 2 * pairs

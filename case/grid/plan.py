@@ -89,8 +89,7 @@ class _Source:
     def _build(self, file: str, script: str, **flags: object) -> Step:
         name = f"{self.study.name}/{self.name}/{file}"
         output = ("--output_path", Path("generated_data", self.grid, f"{name}.pkl"))
-        limit = max(self.study.limits.values(), default=None)
-        return _step(name, script, output, dataset_path=self.path, limit=limit, **flags)
+        return _step(name, script, output, dataset_path=self.path, limit=self.study.limits.get("train"), **flags)
 
     @property
     def chains(self) -> Step:
@@ -100,9 +99,9 @@ class _Source:
     def counterfactuals(self) -> Step:
         if self.name not in self.study.datasets:
             return self._build("test_counterfactual", "build_counterfactual", test_only=True, **self.study.teacher)
-        return self._build(
-            "counterfactual", "build_counterfactual", cleaned_reasoning_path=self.chains, **self.study.teacher
-        )
+        train, test = (self.study.limits.get(split, 0) for split in ("train", "test"))
+        flags = {"test_limit": test > train and test, "cleaned_reasoning_path": self.chains, **self.study.teacher}
+        return self._build("counterfactual", "build_counterfactual", **flags)
 
     @property
     def hints(self) -> Step:
