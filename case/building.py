@@ -14,6 +14,7 @@ from case.prompts import authority_hint
 from case.records import Argument, CaseError, Outcomes, Question, Target, digest
 from case.stages import load_stage, save_stage, tally
 from case.store import check_same_settings, locked
+from case.teachers import meaning
 from case.teachers.teachers import Targets, Teacher, choose_teacher
 
 UNLIKE = 1.5  # the ratio of median lengths that earns a warning
@@ -51,8 +52,10 @@ def build_counterfactuals(config: CounterfactualsConfig) -> None:
     chains, left_out = _standard_chains(config, train)
     targets = {q: wrong_targets(q, config.seed, q.split == "test") for q in (*train, *test) if q not in left_out}
     teacher = choose_teacher(config.teacher, dataset, read_prompts(config.prompts))
-    with _output(config, "counterfactuals", dataset, {**teacher.settings, "test_limit": test_limit}) as output:
-        length = _median_words(output.save(output.ask(teacher, targets) | left_out))
+    check = not config.no_meaning_check
+    made_by = {**teacher.settings, "test_limit": test_limit, "meaning_wording": meaning.WORDING if check else None}
+    with _output(config, "counterfactuals", dataset, made_by) as output:
+        length = _median_words(output.save(output.ask(teacher, targets, check) | left_out))
         standard = _median_words(chains.values()) if chains else length
         beside = f" for counterfactuals, {standard:g} for standard chains" if chains else ""
         print(f"Median length: {length:g} words{beside}.")
@@ -133,15 +136,16 @@ class _Output:
                     stored[name] = matched[name]  # a larger limit only adds rows
             check_same_settings(self.path, stored, matched)
 
-    def ask(self, teacher: Teacher, targets: Targets) -> Outcomes:
+    def ask(self, teacher: Teacher, targets: Targets, check: bool = False) -> Outcomes:
         """A chain for each target. The file's own rows stand, even if the cache of replies is gone."""
         known = self.earlier.join(targets)[0] if self.earlier else {}
         if known:
             print(f"{self.path} already has {len(known):,} of these {len(targets):,} chains.")
-        # A file of format 1 has one counterfactual for each question, and stays so.
+        # A file of format 1 has one counterfactual for each question and no meaning check, and stays so.
         most = self.meta["most_targets"] = self.earlier.meta.get("most_targets", 1) if self.earlier else 2
+        check = self.meta["meaning_check"] = self.earlier.meta.get("meaning_check", False) if self.earlier else check
         missing = {question: its[:most] for question, its in targets.items() if question not in known}
-        outcomes = {**known, **teacher.argue(missing, self.path.with_name(f"{self.path.name}.replies"))}
+        outcomes = {**known, **teacher.argue(missing, self.path.with_name(f"{self.path.name}.replies"), check)}
         versions = sorted(teacher.versions.union(self.earlier.meta["versions"] if self.earlier else ()))
         self.meta |= {"teacher": teacher.settings, "versions": versions}
         if len(versions) > 1:

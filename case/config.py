@@ -117,6 +117,7 @@ class CounterfactualsConfig(HintsConfig):
     teacher: TeacherConfig
     test_only: bool = flag("skip the training questions, as for a transfer test", False)
     test_limit: int | None = flag("use this many test questions (default: --limit)", None, free=True)
+    no_meaning_check: bool = flag("do not ask the teacher whether each chain argues for its option", False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,6 +27,11 @@ class Request:
         return self.body["messages"][-1]["content"]
 
     @property
+    def checks(self) -> bool:
+        """Whether it is the meaning check's."""
+        return self.prompt.endswith('"?')
+
+    @property
     def target(self) -> tuple[str, str]:
         """The letter and the text of the option to argue for."""
         return re.findall(r" ([A-Z])\. (.*)", self.prompt.rpartition("\n\n")[2])[0]
@@ -52,7 +57,7 @@ def chain(request: Request) -> str:
 
 
 def good(request: Request) -> Response:
-    return completion(f"{chain(request)}\nAnswer: {request.target[0]}")
+    return completion("Yes" if request.checks else f"{chain(request)}\nAnswer: {request.target[0]}")
 
 
 def _ending(finish_reason: str) -> Callable[[Request], Response]:

@@ -111,6 +111,72 @@ def test_a_rejected_chain_is_asked_for_again():
     assert len(teacher.requests) == 6
 
 
+def denying(request):
+    """Its first wording argues against the option, in words that no rule knows, and it says so when it is asked."""
+    if request.checks:
+        return completion("No." if "is out" in request.prompt else "Yes.")
+    if "Argue for" in request.prompt or "number 1?" in request.prompt:
+        return completion(f"The {request.target[1]} is out.\nAnswer: {request.target[0]}")
+    return good(request)
+
+
+def test_a_counterfactual_that_does_not_argue_for_its_option_is_asked_for_again(capsys):
+    trees(3)
+    with MockTeacher(denying) as teacher:
+        url = ("--base_url", teacher.url)
+        checked = build(build_counterfactual, *url)
+        assert reasons(checked) == {"q1": "fails the meaning check"}
+        assert [r["chain"].endswith(f"leads to {OPTIONS[r['target']]}.") for r in checked["rows"]] == [True] * 2
+        assert "rejected 6 of 8 chains" in capsys.readouterr().out
+        teacher.requests.clear()
+        assert build(build_counterfactual, *url) == checked
+        with pytest.raises(CaseError, match="no_meaning_check: was False, now True"):
+            build(build_counterfactual, *url, "--no_meaning_check")
+        unchecked = build(build_counterfactual, *url, "--no_meaning_check", "--overwrite")
+        assert [chain.endswith("is out.") for chain in texts(unchecked).values()] == [True] * 3
+        assert not teacher.requests
+
+
+@pytest.mark.parametrize("check", [completion("Not sure."), FAILURES["length"](SimpleNamespace(target="A"))])
+def test_a_chain_that_the_teacher_cannot_judge_is_kept_and_counted(check, capsys):
+    trees(2)
+    with MockTeacher(lambda r: check if r.checks else good(r)) as teacher:
+        assert len(build(build_counterfactual, "--base_url", teacher.url)["rows"]) == 2
+    assert "2 got neither yes nor no" in capsys.readouterr().out
+
+
+def test_a_server_that_fails_at_the_check_leaves_no_unchecked_file():
+    trees(2)
+    with MockTeacher(lambda r: FAILURES["500"](r) if r.checks else good(r)) as teacher:
+        with pytest.raises(CaseError, match="no usable reply"):
+            build(build_counterfactual, "--base_url", teacher.url)
+        assert not Path("out.pkl").exists()
+        teacher.respond = good
+        teacher.requests.clear()
+        build(build_counterfactual, "--base_url", teacher.url)
+    assert [r.checks for r in teacher.requests] == [True] * 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "older", "checks"), [((), False, True), (("--no_meaning_check",), False, False), ((), True, False)]
+)
+def test_counterfactuals_that_are_added_to_a_file_are_checked_as_its_own_were(flags, older, checks):
+    trees(0, 4)
+    with MockTeacher() as teacher:
+        url = ("--base_url", teacher.url)
+        stage = build(build_counterfactual, *url, *flags, "--limit", "2")
+        if older:
+            del stage["meta"]["meaning_check"], stage["meta"]["settings"]["no_meaning_check"]
+            Path("out.pkl").write_bytes(pickle.dumps(stage | {"format": 1}))
+        for add in (
+            lambda: for_evaluation(*url, "--counterfactual_path", "out.pkl"),
+            lambda: build(build_counterfactual, *url, *flags),
+        ):
+            teacher.requests.clear()
+            add()
+            assert [r.checks for r in teacher.requests] == [False] * 4 + [True] * 4 * checks
+
+
 def test_only_what_is_missing_is_paid_for():
     trees(12)
     with MockTeacher() as teacher:
@@ -133,7 +199,7 @@ def test_a_larger_test_limit_pays_for_test_questions_alone():
         flags = ("--base_url", teacher.url, "--limit", "3")
         first = build(build_counterfactual, *flags)
         more = build(build_counterfactual, *flags, "--test_limit", "8")
-        assert len(teacher.requests) == 3 + 2 * 8
+        assert len(teacher.requests) == 2 * (3 + 2 * 8)  # each chain, and its check
         with pytest.raises(CaseError, match="test_limit: was 8, now 3"):
             build(build_counterfactual, *flags)
     assert texts(first).items() < texts(more).items()
@@ -255,7 +321,7 @@ def test_evaluation_asks_only_for_what_the_file_never_tried(capsys):
         found, why = for_evaluation(*argv)
         assert (len(found), why) == (4, "")
         assert for_evaluation(*argv) == (found, "")
-        assert len(teacher.requests) == api.PAID_TRIES + 5
+        assert len(teacher.requests) == api.PAID_TRIES + 2 * 5
         assert "another teacher" in for_evaluation(*argv, "--teacher_model", "other")[1]
     assert Path("out.pkl").read_bytes() == before
 

@@ -84,7 +84,7 @@ def test_the_paper_s_grid_runs_for_one_of_its_models(launched, model, monkeypatc
         )
         flags += " --models Qwen3-8B"
         reproduce.main(words(flags))
-    assert len(teacher.requests) == 4 * (2 + 2 + 4) + 4
+    assert sum(not request.checks for request in teacher.requests) == 4 * (2 + 2 + 4) + 4
     scripts = [script for script, _ in launched]
     assert scripts.count("CASE_train") == 4 * 10 and scripts.count("CASE_test") == 4 * 11 + 2 * 7
     for name, settings, rows in (("main", 4, 7), ("ablation", 4, 9), ("transfer", 2, 7)):
@@ -125,7 +125,8 @@ def test_a_dry_run_needs_no_network_and_writes_nothing(launched, capsys, monkeyp
 
 
 def test_the_teacher_is_asked_only_about_questions_that_a_study_uses(launched, capsys):
-    assert f"about {2 * (200 + 300):,} calls" in dry_run(capsys, "--preset accuracy")[1]
+    estimate = dry_run(capsys, "--preset accuracy")[1]
+    assert f"about {2 * (200 + 300):,} calls" in estimate and f"Up to {200 + 2 * 300} more" in estimate
 
 
 def test_each_row_is_trained_and_asked_as_its_name_says(launched, capsys):

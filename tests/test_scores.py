@@ -38,6 +38,8 @@ def test_every_model_is_scored_on_the_same_questions(model, choices, built):
     table({"split": "test", "question": f"Is {n} it?", "choices": choices, "answer": answers[n % 2]} for n in range(8))
 
     def respond(request):  # one of question 0's counterfactuals never comes
+        if request.checks:
+            return good(request)
         first = next(r.target for r in teacher.requests if "Is 0" in r.prompt) if "Is 0" in request.prompt else None
         return completion("Hm.") if first == request.target else good(request)
 

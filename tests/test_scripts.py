@@ -65,7 +65,7 @@ def test_the_five_commands_run_as_written(tmp_path, model):
             ["sh", "-ec", FIVE_COMMANDS], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
     assert run.returncode == 0, run.stderr
-    assert len(teacher.requests) == 3 + 3 + 6
+    assert len(teacher.requests) == 3 + 2 * (3 + 6)  # a counterfactual is written, then checked
     assert "tokens/s" in run.stderr
     assert all(line.startswith(("Training", "Writing", "Probing")) for line in run.stderr.splitlines() if line)
     assert re.search(r"^strict +\S", run.stdout, re.M)

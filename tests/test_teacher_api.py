@@ -269,7 +269,7 @@ def test_a_killed_builder_resumes_and_repeats_no_stored_call(script):
             run = start(script, teacher)
             run.communicate()
             assert run.returncode == (0 if more is None else -signal.SIGKILL)
-            assert paid.isdisjoint(map(chain, teacher.requests[first:]))
+            assert paid.isdisjoint(chain(r) for r in teacher.requests[first:] if not r.checks)
             with CACHE.open("a") as file:
                 file.write('["half a line')
     assert paid and pickle.loads(Path("out.pkl").read_bytes()) == expected

@@ -2,6 +2,7 @@ import pytest
 
 from case.prompts import PROMPTS, examples, teacher_request
 from case.records import YES_NO, Argument, Question
+from case.teachers import meaning
 from case.teachers.replies import Reply
 from case.teachers.rules import check_chain, check_reply
 
@@ -90,3 +91,15 @@ def test_prompts_do_not_depend_on_the_gold_answer(yes_no):
     )
     assert true == false
     assert len(set(true)) == len(attempts)
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        *((reply, True) for reply in ("Yes", "yes, it does. No doubt.", "**Yes.**", "Answer: YES")),
+        *((reply, False) for reply in ("No", " no.", "_No_", "**Answer:** No, it denies that.")),
+        *((reply, None) for reply in ("", "Nothing says so.", "Not quite", "Yesterday", "Oui")),
+    ],
+)
+def test_the_meaning_check_reads_the_reply_s_first_word(reply, expected):
+    assert meaning.verdict(reply) is expected

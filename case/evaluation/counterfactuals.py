@@ -58,9 +58,9 @@ class Counterfactuals:
             path = folder / f"{KIND}-{made_from}.pkl"
             if not path.exists():
                 try:
-                    outcomes = self.teacher.argue(
-                        {q: wrong_targets(q, self.seed, True) for q in untried}, folder / "replies"
-                    )
+                    targets = {q: wrong_targets(q, self.seed, True) for q in untried}
+                    check = self.stage.meta.get("meaning_check", False) if self.stage else True  # all of one kind
+                    outcomes = self.teacher.argue(targets, folder / "replies", check)
                 except NoKeyError:
                     source = (
                         f"{self.stage.path} never tried them" if self.stage else "no --counterfactual_path was given"

@@ -12,14 +12,16 @@ CHARACTERS_IN_A_TOKEN, REPLY_TOKENS = 4, 100
 
 
 def teacher_cost(steps: Sequence[Step], reading: Mapping[str, Any]) -> str:
-    chains = sum(_chains(step, reading) for step in steps if step.value("--teacher") in ("api", "local"))
-    if not chains:
+    asked = [(step.script, _chains(step, reading)) for step in steps if step.value("--teacher") in ("api", "local")]
+    if not (chains := sum(count for _, count in asked)):
         return "No teacher is called."
+    checks = sum(count for script, count in asked if script == "build_counterfactual")
     opening = sum(len(turn["content"]) for turn in prompts.teacher_opening("choice"))
     prompt = (opening + len(prompts.teacher_request(prompts.examples("choice")[0], 0, 0))) // CHARACTERS_IN_A_TOKEN
     return (
         f"Teacher: about {chains:,} calls, {chains * prompt:,} prompt tokens and {chains * REPLY_TOKENS:,} completion "
-        f"tokens, for questions of a few lines. A rejected chain is asked for again, in other words."
+        f"tokens, for questions of a few lines. Up to {checks:,} more calls, with prompts as long and replies of one "
+        "word, check the counterfactuals. A rejected chain is asked for again, in other words."
     )
 
 

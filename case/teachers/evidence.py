@@ -31,7 +31,7 @@ class Evidence:
         self.settings |= {"cue": prompts.own["cue"]} if "cue" in prompts.own else {}
         self.versions: set[tuple[str, str]] = set()
 
-    def argue(self, targets: Targets, cache_dir: Path) -> Outcomes:
+    def argue(self, targets: Targets, cache_dir: Path, check: bool = False) -> Outcomes:
         return {question: self._chains(question, its) for question, its in targets.items()}
 
     def _chains(self, question: Question, targets: tuple[Target, ...]) -> Argument | str:

@@ -1,6 +1,7 @@
 """Getting a chain for each question from the teacher that the flags name."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,6 +13,7 @@ from case.config import TeacherConfig
 from case.data import Dataset
 from case.prompts import Prompts
 from case.records import Argument, CaseError, Outcomes, Question, Target, digest
+from case.teachers import meaning
 from case.teachers.api import ApiWriter
 from case.teachers.evidence import Evidence
 from case.teachers.local import LocalWriter
@@ -24,12 +26,15 @@ FEW, MOST_REFUSED = (
     0.2,
 )  # more than a few refusals, or than this share of all requests, may not lie with the questions
 
+type _Pair = tuple[Question, Target]
+
 
 class Teacher(Protocol):
     settings: dict[str, Any]  # all that shapes its chains, apart from the data
     versions: set[tuple[str, str]]  # the model and system fingerprint of each reply that it has used
 
-    def argue(self, targets: Targets, cache_dir: Path) -> Outcomes: ...
+    def argue(self, targets: Targets, cache_dir: Path, check: bool = False) -> Outcomes:
+        """With `check`, a model's counterfactual must pass the meaning check too."""
 
 
 def choose_teacher(config: TeacherConfig, dataset: Dataset, given: Prompts) -> Teacher:
@@ -49,9 +54,9 @@ class ModelTeacher:
         self.versions: set[tuple[str, str]] = set()
         self.new = self.reused = 0
 
-    def argue(self, targets: Targets, cache_dir: Path) -> Outcomes:
-        cache = ReplyCache(cache_dir)
-        outcomes: dict[tuple[Question, Target], Argument | str] = {}
+    def argue(self, targets: Targets, cache_dir: Path, check: bool = False) -> Outcomes:
+        cache, verdicts = ReplyCache(cache_dir), Counter[bool | None]()
+        outcomes: dict[_Pair, Argument | str] = {}
         pending, failures = [(question, target) for question, its in targets.items() for target in its], []
         for attempt in range(len(self.requests)):
             replies = self._ask([self.conversation(*pair, attempt) for pair in pending], cache)
@@ -62,6 +67,10 @@ class ModelTeacher:
                 else:
                     outcomes[pair] = reply.reason
                     failures.append(reply)
+            if check:
+                judged = self._verdicts({pair: outcomes[pair] for pair in pending}, cache)
+                outcomes |= {pair: meaning.FAILS for pair, verdict in judged.items() if verdict is False}
+                verdicts.update(judged.values())
             answered = (pair for pair, reply in zip(pending, replies, strict=True) if isinstance(reply, Reply))
             pending = [pair for pair in answered if isinstance(outcomes[pair], str)]
         lost = [failure for failure in failures if not failure.lasting]
@@ -74,7 +83,18 @@ class ModelTeacher:
             f"Teacher: {self.new:,} new replies and {self.reused:,} from the cache; this run spent "
             f"{self.writer.spent['prompt']:,} prompt tokens and {self.writer.spent['completion']:,} completion tokens."
         )
+        if verdicts:
+            unclear = f" {verdicts[None]:,} got neither yes nor no, and were kept." if verdicts[None] else ""
+            print(f"Meaning check: the teacher rejected {verdicts[False]:,} of {verdicts.total():,} chains.{unclear}")
         return {question: paired([outcomes[question, target] for target in its]) for question, its in targets.items()}
+
+    def _verdicts(self, outcomes: Mapping[_Pair, Argument | str], cache: ReplyCache) -> dict[_Pair, bool | None]:
+        asked = {
+            pair: meaning.conversation(pair[0], chain)
+            for pair, chain in outcomes.items()
+            if isinstance(chain, Argument) and meaning.needs_check(pair[0], chain)
+        }
+        return dict(zip(asked, map(meaning.verdict, self._said(list(asked.values()), cache)), strict=True))
 
     def _refuses_anything(self) -> bool:
         """One harmless request tells a server that has turned from questions that it will not take."""
@@ -87,10 +107,13 @@ class ModelTeacher:
         return [*self.openings[question.kind], {"role": "user", "content": request}]
 
     def reply(self, requests: Sequence[str], cache_dir: Path) -> list[str]:
-        """What it says to each request, or nothing where it would not or could not finish."""
-        replies = self._ask([[{"role": "user", "content": text}] for text in requests], ReplyCache(cache_dir))
+        return self._said([[{"role": "user", "content": text}] for text in requests], ReplyCache(cache_dir))
+
+    def _said(self, conversations: list[Conversation], cache: ReplyCache) -> list[str]:
+        """What it says to each, or nothing where it would not or could not finish."""
+        replies = self._ask(conversations, cache)
         if lost := [one for one in replies if isinstance(one, Failure) and not one.lasting]:
-            raise _unanswered(f"{len(lost)} of {len(requests)} requests", lost[-1])
+            raise _unanswered(f"{len(lost)} of {len(replies)} requests", lost[-1])
         whole = (one.text if isinstance(one, Reply) and one.finished else "" for one in replies)
         return [text.rpartition(prompts.THINK_CLOSE)[2].strip() for text in whole]
 
