@@ -145,6 +145,14 @@ def test_a_chain_that_the_teacher_cannot_judge_is_kept_and_counted(check, capsys
     assert "2 got neither yes nor no" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("choices", [["Yes", "No"], ["True", "False"]], ids=str)
+def test_a_question_with_two_options_is_not_checked(choices):
+    table([row(0, choices=choices)])
+    with MockTeacher() as teacher:
+        build(build_counterfactual, "--base_url", teacher.url)
+    assert [r.checks for r in teacher.requests] == [False]
+
+
 def test_a_server_that_fails_at_the_check_leaves_no_unchecked_file():
     trees(2)
     with MockTeacher(lambda r: FAILURES["500"](r) if r.checks else good(r)) as teacher:

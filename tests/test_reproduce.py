@@ -84,7 +84,7 @@ def test_the_paper_s_grid_runs_for_one_of_its_models(launched, model, monkeypatc
         )
         flags += " --models Qwen3-8B"
         reproduce.main(words(flags))
-    assert sum(not request.checks for request in teacher.requests) == 4 * (2 + 2 + 4) + 4
+    assert len(teacher.requests) == 4 * (2 + 2 + 4) + 4
     scripts = [script for script, _ in launched]
     assert scripts.count("CASE_train") == 4 * 10 and scripts.count("CASE_test") == 4 * 11 + 2 * 7
     for name, settings, rows in (("main", 4, 7), ("ablation", 4, 9), ("transfer", 2, 7)):

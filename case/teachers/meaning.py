@@ -13,8 +13,8 @@ WORDING = digest(_WORDS)
 
 
 def needs_check(question: Question, chain: Argument) -> bool:
-    """A free-form chain must state its result anyway, and a claim that the answer is "No" has no clear yes or no."""
-    return question.kind == "choice" and chain.target != question.gold
+    """A free-form chain must state its result anyway. With options such as Yes or False, a reply of "no" is unclear."""
+    return len(question.options) > 2 and chain.target != question.gold
 
 
 def conversation(question: Question, chain: Argument) -> Conversation:
