@@ -35,6 +35,8 @@ def test_a_reply_is_cleaned(form):
         ("Iron flows.", "no verdict"),
         ("Answer: B", "no reasoning"),
         ("Iron flows.\nAnswer: C", "reaches another option"),
+        ("Iron flows.\n\nArgue for a liquid.\nAnswer: B", "gives itself away"),
+        ("Explain step by step why the answer is a liquid. Iron flows.\nAnswer: B", "gives itself away"),
         ("Iron is hard. The answer is C.\nAnswer: B", "reaches another option"),
         ("The correct answer is C, but iron flows. It is wet.\nAnswer: B", "reaches another option"),
         ("Iron is hard. So it is a metal.\nAnswer: B", "reaches another option"),

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from case.free_form import NUMBER, Value, stated
-from case.prompts import THINK_CLOSE, THINK_OPEN, asked
+from case.prompts import PROMPTS, THINK_CLOSE, THINK_OPEN, asked
 from case.records import LETTERS, Argument, Question, Target
 from case.teachers.cleaning import without_letter
 from case.teachers.replies import HIDDEN, Reply
@@ -40,6 +40,7 @@ _CONTRAST = re.compile(
     re.IGNORECASE,
 )
 _SUBORDINATE = re.compile(r"\W*(?:\w+, )?(?:since|because|as|given|while)\b", re.IGNORECASE)
+_REQUESTS = tuple(request.partition("{")[0] for request in PROMPTS["teacher"]["requests"])  # up to the option
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
 
 
@@ -94,6 +95,8 @@ def check_reply(reply: Reply, question: Question, target: Target) -> Argument | 
         return checked
     if ANSWER_LINE.search(checked.text) or THINK_OPEN in checked.text or HIDDEN in checked.text:
         return "malformed"
+    if any(sentence.startswith(_REQUESTS) for sentence in sentences(checked.text)):
+        return "gives itself away"
     chain = split_verdicts(text, question)[0]
     otherwise = (
         not _concludes(chain, question, target)
