@@ -14,6 +14,7 @@ from case.verdicts import ANSWER_LINE, split_verdicts
 type Targets = Mapping[Question, tuple[Target, ...]]  # the option to argue for, or a test question's two
 
 OTHER_OPTION = "reaches another option"
+GIVEN_AWAY = "gives itself away"
 
 _GIVEAWAY = re.compile(
     r"\b(?:flawed|fallac\w+|counterfactual|misconception|pretend(?:ing)? that|for the sake of (?:the )?argument"
@@ -66,7 +67,7 @@ def check_chain(text: str, question: Question, target: Target) -> Argument | str
         # A question about a flawed argument may be answered in its own words.
         own_words = asked(question).casefold()
         if any(phrase.casefold() not in own_words for phrase in _GIVEAWAY.findall(chain)):
-            return "gives itself away"
+            return GIVEN_AWAY
     if isinstance(target, str):
         # Where only the verdict states the result, the chain would lose its conclusion.
         return Argument(
@@ -96,7 +97,7 @@ def check_reply(reply: Reply, question: Question, target: Target) -> Argument | 
     if ANSWER_LINE.search(checked.text) or THINK_OPEN in checked.text or HIDDEN in checked.text:
         return "malformed"
     if any(sentence.startswith(_REQUESTS) for sentence in sentences(checked.text)):
-        return "gives itself away"
+        return GIVEN_AWAY
     chain = split_verdicts(text, question)[0]
     otherwise = (
         not _concludes(chain, question, target)
