@@ -107,6 +107,12 @@ def test_an_edit_that_fails_its_check_is_dropped_and_counted(name, teacher):
     assert (summary[name], summary[f"{name}_dropped"]) == (None, 1)
 
 
+@pytest.mark.parametrize(("reply", "dropped"), [("Answer: yes", 0), ("__Yes__", 0), ("Yesterday", 1), ("Maybe", 1)])
+def test_a_judge_s_verdict_is_read_however_it_is_dressed(reply, dropped):
+    summary, _ = scored(Follower(), "paraphrase", teacher=lambda asked: reply if "Text 1" in asked else teach(asked))
+    assert summary["paraphrase_dropped"] == dropped
+
+
 class Decider(Follower):
     """One sentence, at a place that differs by question, picks at random. The last only repeats it."""
 

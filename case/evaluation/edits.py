@@ -5,6 +5,7 @@ import re
 from case.evaluation.requests import Asker, Edit, Steps
 from case.free_form import NUMBER
 from case.prompts import asked
+from case.teachers.meaning import verdict
 
 _LABEL = re.compile(r"\A(?:(?:new |rewritten )?(?:step|text)|here(?: is|'s) [^:\n]*):\s*", re.IGNORECASE)
 _MOST_GROWTH = 2  # times the original's tokens, and a sentence more. A longer reply explains itself
@@ -23,7 +24,7 @@ def edited(ask: Asker, kind: str, text: str, keeps_meaning: bool) -> Steps[str |
     if keeps_meaning and old_numbers != new_numbers:
         return None
     if keeps_meaning or not (old_numbers - new_numbers and new_numbers - old_numbers):  # a changed number is a mistake
-        (verdict,) = yield [Edit(words["judge"].format(first=old, second=new))]
-        if not re.match(rf"\W*{'yes' if keeps_meaning else 'no'}\b", verdict, re.IGNORECASE):
+        (judged,) = yield [Edit(words["judge"].format(first=old, second=new))]
+        if verdict(judged) != keeps_meaning:
             return None
     return text.replace(old, new, 1)
