@@ -18,7 +18,7 @@ from test_builders import OPTIONS, ROOT, build, isolated, parse, reasons, texts,
 import build_cot_answers
 import build_counterfactual
 from case.config import DEEPSEEK_URL, public_flags
-from case.records import CaseError
+from case.records import CaseError, digest
 from case.teachers import api
 
 KEY = "sk-secret/0123456789"
@@ -254,10 +254,13 @@ def needs_a_second_wording(request):
 def test_a_killed_builder_resumes_and_repeats_no_stored_call(script):
     trees(24, 6)
 
+    def opening(request):
+        return f"Yes to {digest(request.prompt)}" if request.checks else chain(request)
+
     def respond(request):
         if request.number == kill_at:
             run.kill()
-        return needs_a_second_wording(request)
+        return completion(opening(request)) if request.checks else needs_a_second_wording(request)
 
     with MockTeacher(needs_a_second_wording) as teacher:
         expected = build(script, "--base_url", teacher.url, output="whole.pkl")
@@ -269,7 +272,7 @@ def test_a_killed_builder_resumes_and_repeats_no_stored_call(script):
             run = start(script, teacher)
             run.communicate()
             assert run.returncode == (0 if more is None else -signal.SIGKILL)
-            assert paid.isdisjoint(chain(r) for r in teacher.requests[first:] if not r.checks)
+            assert paid.isdisjoint(map(opening, teacher.requests[first:]))
             with CACHE.open("a") as file:
                 file.write('["half a line')
     assert paid and pickle.loads(Path("out.pkl").read_bytes()) == expected
