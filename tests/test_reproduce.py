@@ -126,7 +126,7 @@ def test_a_dry_run_needs_no_network_and_writes_nothing(launched, capsys, monkeyp
 
 def test_the_teacher_is_asked_only_about_questions_that_a_study_uses(launched, capsys):
     estimate = dry_run(capsys, "--preset accuracy")[1]
-    assert f"about {2 * (200 + 300):,} calls" in estimate and f"Up to {200 + 2 * 300} more" in estimate
+    assert f"about {2 * (100 + 300):,} calls" in estimate and f"Up to {100 + 2 * 300} more" in estimate
 
 
 def test_each_row_is_trained_and_asked_as_its_name_says(launched, capsys):
