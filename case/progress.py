@@ -1,4 +1,4 @@
-"""The progress bar of the model scripts."""
+"""The progress bar of the scripts."""
 
 import os
 import sys

@@ -289,11 +289,12 @@ def test_ctrl_c_and_a_full_disk_end_with_a_clear_message():
     with MockTeacher(interrupt) as teacher:
         run = start(build_cot_answers, teacher, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
         message = run.communicate()[1]
-        assert run.returncode == 130 and message.strip().startswith("Interrupted") and "Traceback" not in message
+        assert run.returncode == 130 and "\nInterrupted" in message and "Traceback" not in message
+        assert "Asking the teacher" in message and "0/40" in message  # a log file shows the progress too
         teacher.respond = good
         run = start(
             build_cot_answers, teacher, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000,) * 2)
         )
         message = run.communicate()[1]
-        assert run.returncode == 1 and message.startswith("error: The disk is full") and "Traceback" not in message
+        assert run.returncode == 1 and "\nerror: The disk is full" in message and "Traceback" not in message
         assert stored() and len(ask(teacher)["rows"]) == 40

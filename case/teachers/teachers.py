@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from tqdm import tqdm
-
 from case import prompts
 from case.config import TeacherConfig
 from case.data import Dataset
+from case.progress import Progress
 from case.prompts import Prompts
 from case.records import Argument, CaseError, Outcomes, Question, Target, digest
 from case.teachers import meaning
@@ -126,7 +125,7 @@ class ModelTeacher:
 
         def deliver(index: int, outcome: Reply | Failure) -> None:
             nonlocal streak
-            progress.update()
+            progress.advance(1, outcome.completion_tokens if isinstance(outcome, Reply) else 0)
             if isinstance(outcome, Reply):
                 cache.add(asked[index], outcome)
                 self.new += 1
@@ -138,7 +137,7 @@ class ModelTeacher:
                 raise _unanswered(f"{streak} requests in a row", outcome)
 
         if missing:
-            with tqdm(total=len(missing), desc="teacher", unit="reply", disable=None) as progress:
+            with Progress("Asking the teacher", len(missing), "reply") as progress:
                 self.writer.write(list(missing.values()), deliver)
         return [cache.replies.get(key) or failures[key] for key in keys]
 
