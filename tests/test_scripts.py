@@ -67,7 +67,7 @@ def test_the_five_commands_run_as_written(tmp_path, model):
     assert run.returncode == 0, run.stderr
     assert len(teacher.requests) == 3 + 2 * (3 + 6)  # a counterfactual is written, then checked
     assert "tokens/s" in run.stderr
-    assert all(line.startswith(("Training", "Writing", "Probing")) for line in run.stderr.splitlines() if line)
+    assert all(line.startswith(("Asking", "Training", "Writing")) for line in run.stderr.splitlines() if line)
     assert re.search(r"^strict +\S", run.stdout, re.M)
 
     folder = tmp_path / "results/case_evaluation"
