@@ -286,15 +286,19 @@ def test_ctrl_c_and_a_full_disk_end_with_a_clear_message():
             os.kill(run.pid, signal.SIGINT)
         return good(request) if request.number < 5 else FAILURES["keep-alive for ever"](request)
 
+    def after_progress(missing):
+        lines = run.communicate()[1].strip().splitlines()
+        assert lines[0].startswith("Asking the teacher") and f"0/{missing} " in lines[0]  # a log file shows it too
+        return "\n".join(line for line in lines if line and not line.startswith("Asking the teacher"))
+
     with MockTeacher(interrupt) as teacher:
         run = start(build_cot_answers, teacher, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-        message = run.communicate()[1]
-        assert run.returncode == 130 and "\nInterrupted" in message and "Traceback" not in message
-        assert "Asking the teacher" in message and "0/40" in message  # a log file shows the progress too
-        teacher.respond = good
+        message = after_progress(40)
+        assert run.returncode == 130 and message.startswith("Interrupted") and "Traceback" not in message
+        teacher.respond, missing = good, 40 - len(stored())
         run = start(
             build_cot_answers, teacher, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000,) * 2)
         )
-        message = run.communicate()[1]
-        assert run.returncode == 1 and "\nerror: The disk is full" in message and "Traceback" not in message
+        message = after_progress(missing)
+        assert run.returncode == 1 and message.startswith("error: The disk is full") and "Traceback" not in message
         assert stored() and len(ask(teacher)["rows"]) == 40
