@@ -43,7 +43,7 @@ python CASE_test.py --model_path models/Llama-3.1-8B-Instruct --adapter_path res
 
 def test_the_five_commands_run_as_written(tmp_path, model):
     assert FIVE_COMMANDS in (ROOT / "README.md").read_text()
-    shutil.copytree(model("llama"), tmp_path / "models/Llama-3.1-8B-Instruct")
+    shutil.copytree(model("llama", num_hidden_layers=1), tmp_path / "models/Llama-3.1-8B-Instruct")
     for script in ROOT.glob("*.py"):
         (tmp_path / script.name).symlink_to(script)
     (tmp_path / "datasets/ai2_arc").mkdir(parents=True)
