@@ -108,7 +108,7 @@ def flat_greedy(engine, prompt, count):
 @pytest.mark.parametrize("view", [UNMASKED, MASKED, *(Mask(scope, 0.5) for scope in SCOPES)])
 def test_option_logprobs(family, view):
     engine, encoder = load(*family)
-    groups = probe_groups(encoder, view, few_shot=view in (UNMASKED, MASKED))  # the examples make `flat` slow
+    groups = probe_groups(encoder, view)
     with engine.flat() as plain:
         flat = [flat_logits(plain, p.branch)[-1].log_softmax(-1)[list(p.letters)].cpu() for p in chain(*groups)]
         found = [plain.read(groups)]
